@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_WIRE_H
+#define _RDS_IB_WIRE_H
+
+#include <rds/core.h>
+
+#include "ib_reason.h"
+
+#define RDS_IB_PORT_V4		18634
+#define RDS_IB_PORT_V6		16385
+
+#define RDS_IB_HDR_SIZE		48U
+/* A frame holds one header's worth of bytes and a whole number of chunks. */
+#define RDS_IB_CHUNK		4096U
+#define RDS_IB_MAX_CHUNKS	16U
+
+/* The newest version of the fast format; 0 stands for stock's format. */
+#define RDS_IB_FAST_VERSION	1
+
+/* Header flags of the fast format */
+#define RDS_IB_FLAG_HELLO	0x40
+#define RDS_IB_FLAG_PAUSE	0x80
+
+#define RDS_IB_OFFER_MAX	56
+
+/**
+ * struct rds_ib_offer - the private data of a connect or an accept
+ * @from: the sender's address, IPv4 ones mapped
+ * @to: the receiver's address
+ * @version: RDS protocol version, major in the high byte
+ * @tos: the lane
+ * @fast: version of the fast format, or 0 for stock's format
+ * @chunks: chunks in the largest frame that the sender receives
+ */
+struct rds_ib_offer {
+	struct in6_addr from;
+	struct in6_addr to;
+	u16 version;
+	u8 tos;
+	u8 fast;
+	u8 chunks;
+};
+
+#define RDS_IB_PROTOCOL_3_1	0x0301
+
+enum rds_ib_record_kind {
+	RDS_IB_RECORD_CONTROL,	/* only an ack, credits and flags */
+	RDS_IB_RECORD_HELLO,	/* h_sequence is the sender's incarnation */
+	RDS_IB_RECORD_MAP,	/* a piece of a congestion map */
+	RDS_IB_RECORD_DATA,	/* a piece of a message */
+};
+
+/**
+ * struct rds_ib_record - what follows one header in a frame
+ * @kind: what the record is
+ * @offset: where in its message or map the piece belongs; 0 starts one
+ * @len: bytes of the piece, which follow the header
+ * @last: the piece ends its message or map
+ */
+struct rds_ib_record {
+	enum rds_ib_record_kind kind;
+	u32 offset;
+	u32 len;
+	bool last;
+};
+
+/**
+ * struct rds_ib_parser - what a receiver remembers between records
+ * @first: header of the first piece of the current message
+ * @received: bytes of it so far; 0 between messages
+ * @fast: the fast format is in use. The caller sets it and zeroes the rest
+ * @greeted: the HELLO has come
+ */
+struct rds_ib_parser {
+	struct rds_header first;
+	u32 received;
+	bool fast;
+	bool greeted;
+};
+
+static inline u32 rds_ib_frame_size(u32 chunks)
+{
+	return RDS_IB_HDR_SIZE + chunks * RDS_IB_CHUNK;
+}
+
+u8 rds_ib_offer_write(const struct rds_ib_offer *offer, bool ipv6, u8 data[RDS_IB_OFFER_MAX]);
+enum rds_ib_reason rds_ib_offer_read_connect(struct rds_ib_offer *offer, bool ipv6,
+					     const u8 *data, size_t len);
+enum rds_ib_reason rds_ib_offer_read_accept(struct rds_ib_offer *offer, bool ipv6,
+					    const u8 *data, size_t len);
+void rds_ib_wire_seal(struct rds_header *hdr);
+enum rds_ib_reason rds_ib_wire_parse(struct rds_ib_parser *parser, const struct rds_header *hdr,
+				     u32 rest, struct rds_ib_record *record);
+
+#endif

@@ -1,0 +1,117 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernels that the lab boots, fetched or built once and kept in the cache."""
+import hashlib
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from .system import CACHE, JOBS, LabError, install, output, refresh_package_lists, step, unpack
+
+NAMES = ("6.12", "6.1", "debug")
+META_PACKAGES = {"6.12": "linux-headers-6.12-amd64", "6.1": "linux-headers-amd64"}
+BUILD_PACKAGES = ("gcc", "gcc-12", "make", "libc6-dev", "pahole", "kmod", "xz-utils", "libelf-dev")
+SOURCE_PACKAGES = ("flex", "bison", "bc", "libssl-dev")
+DEBUG_CONFIG = Path(__file__).with_name("debug.config")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    root: Path  # laid out as an installed system: boot/ and lib/modules/
+
+    @property
+    def modules(self) -> Path:
+        return next(self.root.glob("lib/modules/*"))
+
+    @property
+    def release(self) -> str:
+        return self.modules.name
+
+    @property
+    def image(self) -> Path:
+        return self.root / "boot" / f"vmlinuz-{self.release}"
+
+    @property
+    def build(self) -> Path:
+        return self.modules / "build"
+
+
+def _dependencies(package: str, pattern: str) -> list[str]:
+    return re.findall(rf"Depends: ({pattern})$", output(["apt-cache", "depends", package]), re.M)
+
+
+def _relocate(root: Path) -> None:
+    """Point the unpacked packages at each other and not at the installed system."""
+    for link in [*root.glob("lib/modules/*/*"), *root.glob("usr/src/*/*")]:
+        if link.is_symlink() and link.readlink().is_absolute():
+            target = root / link.readlink().relative_to("/")
+            link.unlink()
+            link.symlink_to(target)
+    for makefile in root.glob("usr/src/*-amd64/Makefile"):
+        makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
+
+
+def _fetch_debian(name: str, root: Path) -> None:
+    refresh_package_lists()
+    newest = _dependencies(META_PACKAGES[name], r"linux-headers-\S+")
+    if not newest:
+        raise LabError(f"no package {META_PACKAGES[name]}: the lab needs Debian 12 on amd64, "
+                       "with its security updates among the package sources")
+    headers = newest[0]
+    support = _dependencies(headers, r"linux-(?:headers|kbuild)-\S+")
+    unpack([headers, headers.replace("headers", "image"), *support], root)
+    if (root / "usr/lib/modules").exists():
+        shutil.copytree(root / "usr/lib/modules", root / "lib/modules", symlinks=True,
+                        dirs_exist_ok=True, copy_function=shutil.move)
+    _relocate(root)
+    output(["/sbin/depmod", "-b", root, Kernel(name, root).release])
+
+
+@cache
+def source() -> Path:
+    """Return an unconfigured tree of Debian's Linux 6.12."""
+    folder = CACHE / "source"
+    if not (folder / "ready").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        refresh_package_lists()
+        unpack(["linux-source-6.12"], folder)
+        tarball = folder / "usr/src/linux-source-6.12.tar.xz"
+        step("extracting the kernel source", ["tar", "-xf", tarball, "-C", folder])
+        shutil.rmtree(folder / "usr")
+        (folder / "ready").touch()
+    return folder / "linux-source-6.12"
+
+
+def _build_debug(root: Path) -> None:
+    install(SOURCE_PACKAGES)
+    tree = root / "tree"
+    make: list[str | Path] = ["make", "-C", source(), f"O={tree}", JOBS]
+    step("configuring the debug kernel", [*make, "tinyconfig"])
+    with open(tree / ".config", "a") as config:
+        config.write(DEBUG_CONFIG.read_text())
+    output([*make, "olddefconfig"])
+    step("building the debug kernel (once; about 6 minutes on 2 cores)", [*make, "all"])
+    output([*make, f"INSTALL_MOD_PATH={root}", "DEPMOD=/sbin/depmod", "modules_install"])
+    image = Kernel("debug", root).image
+    image.parent.mkdir()
+    shutil.copy(tree / "arch/x86/boot/bzImage", image)
+
+
+@cache
+def get(name: str) -> Kernel:
+    """Return the kernel of that name, fetching or building it if the cache lacks it."""
+    install(BUILD_PACKAGES)
+    root = CACHE / "kernels" / name
+    recipe = hashlib.sha256(DEBUG_CONFIG.read_bytes()).hexdigest() if name == "debug" else name
+    stamp = root / "ready"
+    if not stamp.exists() or stamp.read_text() != recipe:
+        shutil.rmtree(root, ignore_errors=True)
+        root.mkdir(parents=True)
+        if name == "debug":
+            _build_debug(root)
+        else:
+            _fetch_debian(name, root)
+        stamp.write_text(recipe)
+    return Kernel(name, root)
