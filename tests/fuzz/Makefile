@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: GPL-2.0
+# make -C tests/fuzz O=<dir> builds <dir>/wire-fuzz; run it with, say, -seed=1 -max_total_time=10.
+# Needs clang and its sanitizer runtimes (Debian: clang, libclang-rt-dev).
+
+O ?= ../../build/fuzz
+SRC ?= ../../net/rds
+CLANG ?= clang
+
+FUZZ_FLAGS := -std=gnu2x -O1 -g -Wall -Wextra -Werror -Ishim -I$(SRC) \
+	      -Dfuzz_one_input=LLVMFuzzerTestOneInput \
+	      -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+HEADERS := $(SRC)/ib_wire.h $(SRC)/ib_reason.h $(wildcard shim/*.h shim/*/*.h)
+
+$(O)/wire-fuzz: wire_fuzz.c $(SRC)/ib_wire.c $(HEADERS) Makefile
+	mkdir -p $(@D)
+	$(CLANG) $(FUZZ_FLAGS) $(EXTRA_CFLAGS) -o $@ $(filter %.c,$^)

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The kernel's types and helpers that ib_wire.c uses, on top of the C library. */
+#ifndef _SHIM_KERNEL_H
+#define _SHIM_KERNEL_H
+
+#include <assert.h>
+#include <endian.h>
+#include <linux/types.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <string.h>
+
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+
+#define BIT(n)			(1UL << (n))
+
+#define cpu_to_be16		htobe16
+#define cpu_to_be32		htobe32
+#define be16_to_cpu		be16toh
+#define be32_to_cpu		be32toh
+
+static inline u64 min(u64 a, u64 b)
+{
+	return a < b ? a : b;
+}
+
+#define min_t(type, a, b)	min((type)(a), (type)(b))
+
+#endif

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The socket layer's share of the wire format, as docs/wire-format.md gives it. */
+#ifndef _SHIM_RDS_CORE_H
+#define _SHIM_RDS_CORE_H
+
+#include "../kernel.h"
+
+#define RDS_MAX_MSG_SIZE	1048576
+#define RDS_CONG_MAP_BYTES	8192
+#define RDS_FLAG_CONG_BITMAP	0x01
+
+struct rds_header {
+	__be64 h_sequence;
+	__be64 h_ack;
+	__be32 h_len;
+	__be16 h_sport;
+	__be16 h_dport;
+	u8 h_flags;
+	u8 h_credit;
+	u8 zero[4];
+	__sum16 h_csum;
+	u8 extension[16];
+};
+
+#endif
