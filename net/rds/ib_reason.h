@@ -52,4 +52,11 @@ enum rds_ib_reason {
 #define RDS_IB_LAST_CONSEQUENCE		RDS_IB_DISCONNECTED
 #define RDS_IB_FIRST_VIOLATION		RDS_IB_BAD_PRIVATE_DATA
 
+struct in6_addr;
+
+const char *rds_ib_reason_name(enum rds_ib_reason reason);
+enum rds_ib_reason rds_ib_reason_of(int wc_status);
+void rds_ib_reason_report(enum rds_ib_reason reason, const struct in6_addr *local,
+			  const struct in6_addr *peer, unsigned int tos);
+
 #endif

@@ -9,7 +9,6 @@
  * Everything that a peer sends is checked here. The file uses no verbs and no
  * locks, runs in any context, and also builds in user space for the fuzzer.
  */
-#include <net/checksum.h>
 #include <net/ipv6.h>
 
 #include "ib_wire.h"
@@ -152,10 +151,10 @@ enum rds_ib_reason rds_ib_offer_read_accept(struct rds_ib_offer *offer, bool ipv
 	reason = read_offer(offer, &minors, ipv6, data, len);
 	if (reason)
 		return reason;
-	if (offer->version < RDS_IB_PROTOCOL_3_1 || offer->version > RDS_IB_PROTOCOL_4_1 ||
-	    offer->fast > RDS_IB_FAST_VERSION)
+	if (offer->version != RDS_IB_PROTOCOL_3_1 && offer->version != RDS_IB_PROTOCOL_4_0 &&
+	    offer->version != RDS_IB_PROTOCOL_4_1)
 		return RDS_IB_BAD_VERSION;
-	return RDS_IB_OK;
+	return offer->fast > RDS_IB_FAST_VERSION ? RDS_IB_BAD_VERSION : RDS_IB_OK;
 }
 
 static __sum16 header_sum(const struct rds_header *hdr)

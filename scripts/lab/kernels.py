@@ -115,3 +115,14 @@ def get(name: str) -> Kernel:
             _fetch_debian(name, root)
         stamp.write_text(recipe)
     return Kernel(name, root)
+
+
+def soft_iwarp(kernel: Kernel) -> Path:
+    """Return siw.ko for Debian's 6.12, which ships without it."""
+    folder = kernel.root / "siw"
+    if not (folder / "siw.ko").exists():
+        shutil.copytree(source() / "drivers/infiniband/sw/siw", folder, dirs_exist_ok=True)
+        step("building soft-iWARP",
+             ["make", "-C", kernel.build, JOBS, f"M={folder}", "CONFIG_RDMA_SIW=m", "modules"])
+        output(["strip", "--strip-debug", folder / "siw.ko"])
+    return folder / "siw.ko"

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * One attempt to connect, active or passive, from its start to the path being up.
+ *
+ * The format is agreed afresh each time, since the peer may have changed
+ * modules. Every attempt has a deadline: the CM's own retries take many
+ * seconds, and would keep a connection down long after its link is back.
+ *
+ * Handlers never destroy their id. They fail the endpoint, whose stop does.
+ */
+#include <rdma/ib_cm.h>
+
+#include "ib_cm.h"
+#include "ib_config.h"
+#include "ib_stats.h"
+#include "ib_trace.h"
+
+#define RESOLVE_TIMEOUT_MS	5000
+#define DEADLINE		HZ
+#define LONGEST_ATTEMPT		(20 * HZ)
+#define RETRY_FOR_EVER		7U
+
+/* When any attempt last succeeded */
+static unsigned long last_success;
+
+/* In a storm of connects the peer is slow, not gone; starting again would add to it. */
+static void on_deadline(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, deadline.work);
+	unsigned long progress = READ_ONCE(last_success);
+
+	if (READ_ONCE(ep->facts.established))
+		return;
+	if (time_in_range(jiffies, progress, progress + DEADLINE / 2) &&
+	    time_before(jiffies, ep->born + LONGEST_ATTEMPT)) {
+		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE / 2);
+		return;
+	}
+	rds_ib_count(connect_timeouts);
+	rds_ib_endpoint_fail(ep, RDS_IB_TIMED_OUT);
+}
+
+/**
+ * rds_ib_cm_new_attempt - give a connection a new endpoint
+ * @ic: a connection whose present endpoint, if any, has failed and never was up
+ *
+ * Context: Process; may sleep. cp_cm_lock is held.
+ * Return: the endpoint, which the caller must launch; or NULL, and the path is dropped.
+ */
+struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
+{
+	struct rds_ib_endpoint *ep = rds_ib_endpoint_alloc(ic, on_deadline);
+
+	lockdep_assert_held(&ic->path->cp_cm_lock);
+	if (!ep) {
+		WRITE_ONCE(ic->last_drop, RDS_IB_NO_RESOURCES);
+		rds_conn_path_drop(ic->path, false);
+		return NULL;
+	}
+	rcu_assign_pointer(ic->ep, ep);
+	return ep;
+}
+
+static void launch(struct rds_ib_endpoint *ep)
+{
+	trace_rds_ib_conn_attempt(ep);
+	queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE);
+	complete(&ep->launched);
+}
+
+static bool is_ipv6(const struct rds_ib_endpoint *ep)
+{
+	return ep->conn->path->cp_conn->c_isv6;
+}
+
+static struct rdma_conn_param conn_param(const struct rds_ib_endpoint *ep, u16 version, u8 fast,
+					 u8 data[RDS_IB_OFFER_MAX])
+{
+	const struct rds_ib_offer offer = {
+		.from = ep->conn->local,
+		.to = ep->conn->peer,
+		.version = version,
+		.tos = ep->conn->tos,
+		.fast = fast,
+		.chunks = rds_ib_recv_chunks(ep->dev),
+	};
+
+	return (struct rdma_conn_param){
+		.private_data = data,
+		.private_data_len = rds_ib_offer_write(&offer, is_ipv6(ep), data),
+		.responder_resources = ep->dev->limits.reads_in,
+		.initiator_depth = ep->dev->limits.reads_out,
+		.retry_count = min(rds_ib_config.retry_count, RETRY_FOR_EVER),
+		/* This is stock's flow control. */
+		.rnr_retry_count = RETRY_FOR_EVER,
+	};
+}
+
+static void agree(struct rds_ib_endpoint *ep, const struct rds_ib_offer *peer)
+{
+	ep->fast = peer->fast;
+	ep->peer_chunks = peer->chunks;
+	ep->conn->path->cp_conn->c_version = peer->version;
+}
+
+static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
+{
+	/* Not the default of 655 ms. iWARP has no such timer, and says so. */
+	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
+	return rds_ib_endpoint_build(ep);
+}
+
+static enum rds_ib_reason send_request(struct rds_ib_endpoint *ep)
+{
+	struct sa_path_rec *route = ep->cm_id->route.path_rec;
+	enum rds_ib_reason reason = build(ep);
+	struct rdma_conn_param param;
+	u8 data[RDS_IB_OFFER_MAX];
+
+	if (reason)
+		return reason;
+	if (route)
+		route->sl = ep->conn->tos & 0xf;
+	param = conn_param(ep, RDS_IB_PROTOCOL_3_1, RDS_IB_FAST_VERSION, data);
+	return rdma_connect_locked(ep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
+}
+
+static enum rds_ib_reason take_accept(struct rds_ib_endpoint *ep,
+				      const struct rdma_conn_param *param)
+{
+	enum rds_ib_reason reason;
+	struct rds_ib_offer offer;
+
+	reason = rds_ib_offer_read_accept(&offer, is_ipv6(ep), param->private_data,
+					  param->private_data_len);
+	if (reason)
+		return reason;
+	if (ep->dev->iwarp && !offer.fast)
+		return RDS_IB_BAD_VERSION;
+	agree(ep, &offer);
+	return rds_ib_recv_open(ep) ? RDS_IB_NO_RESOURCES : RDS_IB_OK;
+}
+
+static void note_facts(struct rds_ib_endpoint *ep)
+{
+	const struct sa_path_rec *route = ep->cm_id->route.path_rec;
+
+	rdma_read_gids(ep->cm_id, &ep->facts.local_gid, &ep->facts.peer_gid);
+	ep->facts.service_level = route ? route->sl : 0;
+	WRITE_ONCE(ep->facts.established, true);
+	WRITE_ONCE(last_success, jiffies);
+	if (ep->fast)
+		rds_ib_count(connect_fast);
+	else
+		rds_ib_count(connect_stock);
+}
+
+static enum rds_ib_reason establish(struct rds_ib_endpoint *ep, const struct rdma_cm_event *event)
+{
+	struct rds_conn_path *path = ep->conn->path;
+	enum rds_ib_reason reason = RDS_IB_OK;
+
+	/* With the lock, so that an endpoint that delivers is never one that was replaced */
+	mutex_lock(&path->cp_cm_lock);
+	if (rds_ib_endpoint_failed(ep) || atomic_read(&path->cp_state) != RDS_CONN_CONNECTING)
+		reason = RDS_IB_DISCONNECTED;
+	else if (!ep->passive)
+		reason = take_accept(ep, &event->param.conn);
+	if (!reason) {
+		note_facts(ep);
+		trace_rds_ib_conn_up(ep);
+		rds_ib_send_open(ep, ep->peer_chunks);
+		rds_connect_path_complete(path, RDS_CONN_CONNECTING);
+	}
+	mutex_unlock(&path->cp_cm_lock);
+	return reason;
+}
+
+static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
+				       const struct rdma_cm_event *event)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		rdma_set_service_type(ep->cm_id, ep->conn->tos);
+		if (rdma_resolve_route(ep->cm_id, RESOLVE_TIMEOUT_MS))
+			return RDS_IB_UNREACHABLE;
+		return RDS_IB_OK;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		return send_request(ep);
+	case RDMA_CM_EVENT_ESTABLISHED:
+		return establish(ep, event);
+	case RDMA_CM_EVENT_REJECTED:
+		return RDS_IB_REJECTED;
+	case RDMA_CM_EVENT_DISCONNECTED:
+	case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+		return RDS_IB_DISCONNECTED;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return RDS_IB_DEVICE_REMOVED;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+		return RDS_IB_ADDRESS_MOVED;
+	default:
+		return RDS_IB_UNREACHABLE;
+	}
+}
+
+/* The handler of an endpoint's id. Context: Process, under the id's mutex. */
+int rds_ib_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
+{
+	struct rds_ib_endpoint *ep = id->context;
+	enum rds_ib_reason reason;
+
+	if (!rds_ib_endpoint_failed(ep)) {
+		reason = handle_event(ep, event);
+		if (reason)
+			rds_ib_endpoint_fail(ep, reason);
+	}
+	return 0;
+}
+
+static enum rds_ib_reason resolve(struct rds_ib_endpoint *ep)
+{
+	const struct rds_connection *conn = ep->conn->path->cp_conn;
+	struct rds_ib_address local = { conn->c_laddr, conn->c_dev_if };
+	struct rds_ib_address peer = { conn->c_faddr, conn->c_dev_if };
+	struct sockaddr_storage from, to;
+	struct rdma_cm_id *id;
+
+	id = rdma_create_id(&init_net, rds_ib_cm_event, ep, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(id))
+		return RDS_IB_NO_RESOURCES;
+	ep->cm_id = id;
+	rds_ib_address_to_sockaddr(&local, 0, &from);
+	rds_ib_address_to_sockaddr(&peer, conn->c_isv6 ? RDS_IB_PORT_V6 : RDS_IB_PORT_V4, &to);
+	if (rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to,
+			      RESOLVE_TIMEOUT_MS))
+		return RDS_IB_UNREACHABLE;
+	return RDS_IB_OK;
+}
+
+/**
+ * rds_ib_cm_connect - the transport's conn_path_connect
+ * @path: a path that has just begun connecting
+ *
+ * Context: rds_wq; does not wait for the network.
+ * Return: 0. Every outcome is reported later.
+ */
+int rds_ib_cm_connect(struct rds_conn_path *path)
+{
+	struct rds_ib_conn *ic = path->cp_transport_data;
+	struct rds_ib_endpoint *ep = NULL;
+	enum rds_ib_reason reason;
+
+	mutex_lock(&path->cp_cm_lock);
+	/* The peer's request may have come in between. */
+	if (!rds_ib_endpoint_locked(ic))
+		ep = rds_ib_cm_new_attempt(ic);
+	mutex_unlock(&path->cp_cm_lock);
+	if (!ep)
+		return 0;
+
+	reason = resolve(ep);
+	if (reason)
+		rds_ib_endpoint_fail(ep, reason);
+	launch(ep);
+	return 0;
+}
+
+/* Refuse a request. Stock hangs on any data but a small number, and 0 is one in any byte order. */
+void rds_ib_cm_reject(struct rdma_cm_id *id)
+{
+	const u32 nothing = 0;
+
+	rdma_reject(id, &nothing, sizeof(nothing), IB_CM_REJ_CONSUMER_DEFINED);
+}
+
+static enum rds_ib_reason send_accept(struct rds_ib_endpoint *ep, u16 version,
+				      const struct rdma_conn_param *asked)
+{
+	enum rds_ib_reason reason = build(ep);
+	struct rdma_conn_param param;
+	u8 data[RDS_IB_OFFER_MAX];
+
+	if (reason)
+		return reason;
+	if (rds_ib_recv_open(ep))
+		return RDS_IB_NO_RESOURCES;
+	param = conn_param(ep, version, ep->fast, data);
+	param.responder_resources = min(param.responder_resources, asked->responder_resources);
+	param.initiator_depth = min(param.initiator_depth, asked->initiator_depth);
+	return rdma_accept(ep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
+}
+
+/**
+ * rds_ib_cm_accept - answer a connect request, and launch its endpoint
+ * @ep: a new, passive endpoint
+ * @id: the request's id, which passes to the endpoint
+ * @request: its private data
+ * @asked: its parameters
+ *
+ * Context: The handler of the request.
+ */
+void rds_ib_cm_accept(struct rds_ib_endpoint *ep, struct rdma_cm_id *id,
+		      const struct rds_ib_offer *request, const struct rdma_conn_param *asked)
+{
+	enum rds_ib_reason reason;
+
+	ep->cm_id = id;
+	id->context = ep;
+	id->event_handler = rds_ib_cm_event;
+	agree(ep, request);
+	reason = send_accept(ep, request->version, asked);
+	if (reason) {
+		rds_ib_cm_reject(id);
+		rds_ib_endpoint_fail(ep, reason);
+	}
+	launch(ep);
+}

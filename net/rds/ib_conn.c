@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The list of connections. The socket layer creates one on first need, keeps
+ * no list for us, and frees none until the module is unloaded.
+ */
+#include <linux/module.h>
+#include <linux/wait_bit.h>
+#include <net/ipv6.h>
+
+#include "ib_config.h"
+#include "ib_conn.h"
+#include "ib_endpoint.h"
+
+/* Changes to the list take the lock; conn_free can come with interrupts off. */
+LIST_HEAD(rds_ib_conns);
+static DEFINE_SPINLOCK(conns_lock);
+static unsigned int nr_conns;
+static u32 last_id;
+
+/* The transport's conn_alloc. Context: Atomic. */
+int rds_ib_conn_alloc(struct rds_connection *conn, gfp_t gfp)
+{
+	struct rds_ib_conn *ic = kzalloc(sizeof(*ic), gfp);
+	unsigned long flags;
+
+	if (!ic)
+		return -ENOMEM;
+	ic->path = conn->c_path;
+	ic->local = conn->c_laddr;
+	ic->peer = conn->c_faddr;
+	ic->tos = conn->c_tos;
+	ic->incarnation = get_random_u64() | 1;
+	conn->c_path->cp_transport_data = ic;
+
+	spin_lock_irqsave(&conns_lock, flags);
+	ic->id = ++last_id;
+	nr_conns++;
+	list_add_tail_rcu(&ic->node, &rds_ib_conns);
+	spin_unlock_irqrestore(&conns_lock, flags);
+	return 0;
+}
+
+/* The transport's conn_free, for a connection without an endpoint. Context: Any. */
+void rds_ib_conn_free(void *data)
+{
+	struct rds_ib_conn *ic = data;
+	unsigned long flags;
+
+	spin_lock_irqsave(&conns_lock, flags);
+	nr_conns--;
+	list_del_rcu(&ic->node);
+	spin_unlock_irqrestore(&conns_lock, flags);
+	kfree_rcu(ic, rcu);
+}
+
+/* May a peer connect? At the limit only if it needs no new connection. Context: Any. */
+bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *peer, u8 tos)
+{
+	struct rds_ib_conn *ic;
+	bool known = false;
+
+	if (READ_ONCE(nr_conns) < READ_ONCE(rds_ib_config.max_connections))
+		return true;
+	rcu_read_lock();
+	rds_ib_for_each_conn_rcu(ic)
+		known |= ic->tos == tos && ipv6_addr_equal(&ic->peer, peer) &&
+			 ipv6_addr_equal(&ic->local, local);
+	rcu_read_unlock();
+	return known;
+}
+
+/* Enter the device that the connection runs on, if it has one. Context: Any. */
+struct rds_ib_device *rds_ib_conn_enter_device(struct rds_ib_conn *ic)
+{
+	struct rds_ib_endpoint *ep;
+	struct rds_ib_device *dev;
+
+	rcu_read_lock();
+	ep = rcu_dereference(ic->ep);
+	dev = ep ? READ_ONCE(ep->dev) : NULL;
+	if (dev && !rds_ib_device_enter(dev))
+		dev = NULL;
+	rcu_read_unlock();
+	return dev;
+}
+
+/**
+ * rds_ib_conn_meet - learn who is at the other end of a new QP
+ * @ic: the connection
+ * @peer_incarnation: from the greeting, or 0 for stock
+ *
+ * A peer that has started again counts from 1, and marks as retransmitted
+ * whatever it tried to send before. That must not be dropped as duplicates.
+ *
+ * Context: Before the QP's first message is delivered.
+ */
+void rds_ib_conn_meet(struct rds_ib_conn *ic, u64 peer_incarnation)
+{
+	if (ic->peer_incarnation != peer_incarnation)
+		ic->path->cp_next_rx_seq = 0;
+	ic->peer_incarnation = peer_incarnation;
+}
+
+/*
+ * A delivered message can sit on a socket of another transport, which does not
+ * hold this module. Context: Any.
+ */
+void rds_ib_conn_hold_message(struct rds_ib_conn *ic)
+{
+	if (atomic_inc_return(&ic->unread) == 1)
+		__module_get(THIS_MODULE);
+}
+
+void rds_ib_conn_release_message(struct rds_ib_conn *ic)
+{
+	rcu_read_lock();
+	if (atomic_dec_and_test(&ic->unread)) {
+		wake_up_var(&ic->unread);
+		module_put(THIS_MODULE);
+	}
+	rcu_read_unlock();
+}
+
+/**
+ * rds_ib_conns_destroy - end and free all connections
+ *
+ * Context: Module exit, when no new connection or connect request can come.
+ */
+void rds_ib_conns_destroy(void)
+{
+	struct rds_ib_conn *ic, *next;
+
+	list_for_each_entry(ic, &rds_ib_conns, node)
+		rds_conn_path_drop(ic->path, true);
+	list_for_each_entry(ic, &rds_ib_conns, node) {
+		flush_work(&ic->path->cp_down_w);
+		/* One that was delivered just as the unload began */
+		wait_var_event(&ic->unread, !atomic_read(&ic->unread));
+	}
+	/* Endpoints that lost a race stop by themselves, and look at their connection. */
+	flush_workqueue(rds_ib_wq);
+	list_for_each_entry_safe(ic, next, &rds_ib_conns, node)
+		rds_conn_destroy(ic->path->cp_conn);
+	synchronize_rcu();
+}

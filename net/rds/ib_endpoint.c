@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * An endpoint is made whole for one attempt to connect, and freed whole.
+ *
+ * There is one way down. Whoever sees a fault calls rds_ib_endpoint_fail(). A
+ * worker of ours then stops new work, drains the QP, frees everything, and only
+ * then tells the socket layer. So the socket layer's single workqueue waits for
+ * nothing, and no late event of an old QP can drop its successor. The stop
+ * waits for no peer, no application and no region.
+ */
+#include "ib_endpoint.h"
+#include "ib_trace.h"
+
+static void stop_worker(struct work_struct *work);
+
+/**
+ * rds_ib_endpoint_alloc - make an endpoint that has no device or QP yet
+ * @ic: its connection
+ * @on_deadline: what its deadline does
+ *
+ * The caller makes it the connection's endpoint and completes @launched. From
+ * then on only failing it gets rid of it.
+ *
+ * Context: Process; may sleep.
+ * Return: the endpoint or NULL.
+ */
+struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic, work_func_t on_deadline)
+{
+	struct rds_ib_endpoint *ep = kzalloc(sizeof(*ep), GFP_KERNEL);
+
+	if (!ep)
+		return NULL;
+	ep->conn = ic;
+	ep->born = jiffies;
+	INIT_DELAYED_WORK(&ep->deadline, on_deadline);
+	init_completion(&ep->launched);
+	INIT_WORK(&ep->stop_work, stop_worker);
+	init_completion(&ep->stopped);
+	rds_ib_send_init(ep);
+	rds_ib_recv_init(ep);
+	return ep;
+}
+
+static void on_qp_event(struct ib_event *event, void *context)
+{
+	switch (event->event) {
+	case IB_EVENT_QP_ACCESS_ERR:
+		rds_ib_endpoint_fail(context, RDS_IB_KEY_MISUSED);
+		break;
+	case IB_EVENT_QP_FATAL:
+	case IB_EVENT_QP_REQ_ERR:
+		rds_ib_endpoint_fail(context, RDS_IB_DEVICE_ERROR);
+		break;
+	default:
+		break;
+	}
+}
+
+static bool attach_device(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_device *dev = rds_ib_device_enter_by_ib(ep->cm_id->device);
+
+	WRITE_ONCE(ep->dev, dev);
+	/* Pairs with rds_ib_device_retire(). */
+	smp_mb();
+	return dev && !READ_ONCE(dev->removing);
+}
+
+/**
+ * rds_ib_endpoint_build - give an endpoint its device, queues and QP
+ * @ep: the endpoint, whose CM id has a device
+ *
+ * Context: A handler of that id.
+ * Return: RDS_IB_OK, or what the caller must fail the endpoint with.
+ */
+enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep)
+{
+	struct ib_qp_init_attr attr = {
+		.event_handler = on_qp_event,
+		.qp_context = ep,
+		.sq_sig_type = IB_SIGNAL_REQ_WR,
+		.qp_type = IB_QPT_RC,
+	};
+
+	if (!attach_device(ep))
+		return RDS_IB_DEVICE_REMOVED;
+	if (rds_ib_send_alloc(ep) || rds_ib_recv_alloc(ep, &attr.cap))
+		return RDS_IB_NO_RESOURCES;
+	attr.send_cq = ep->tx.sq.cq.cq;
+	attr.recv_cq = ep->rx.rq.cq.cq;
+	attr.cap.max_send_wr = ep->tx.sq.ring.limit + 1;
+	attr.cap.max_send_sge = ep->tx.sq.max_sge;
+	return rdma_create_qp(ep->cm_id, ep->dev->pd, &attr) ? RDS_IB_NO_RESOURCES : RDS_IB_OK;
+}
+
+/**
+ * rds_ib_endpoint_fail - have an endpoint stop, and its connection reconnect
+ * @ep: the endpoint, which may have failed before
+ * @reason: why. The first cause stands, but replaces a mere consequence.
+ *
+ * Context: Any.
+ */
+void rds_ib_endpoint_fail(struct rds_ib_endpoint *ep, enum rds_ib_reason reason)
+{
+	int old = atomic_cmpxchg(&ep->reason, RDS_IB_OK, reason);
+
+	if (old == RDS_IB_OK) {
+		wake_up(&ep->tx.released);
+		queue_work(rds_ib_wq, &ep->stop_work);
+	} else if (old <= RDS_IB_LAST_CONSEQUENCE && reason > RDS_IB_LAST_CONSEQUENCE) {
+		atomic_cmpxchg(&ep->reason, old, reason);
+	}
+}
+
+/* Fail every endpoint on a retired device. Context: Any. */
+void rds_ib_endpoints_fail_on(struct rds_ib_device *dev)
+{
+	struct rds_ib_endpoint *ep;
+	struct rds_ib_conn *ic;
+
+	rcu_read_lock();
+	rds_ib_for_each_conn_rcu(ic) {
+		ep = rcu_dereference(ic->ep);
+		if (ep && READ_ONCE(ep->dev) == dev)
+			rds_ib_endpoint_fail(ep, RDS_IB_DEVICE_REMOVED);
+	}
+	rcu_read_unlock();
+}
+
+static void quiesce(struct rds_ib_endpoint *ep)
+{
+	wait_for_completion(&ep->launched);
+	if (ep->cm_id) {
+		/* Wait for a running handler. Later ones see the failure and do nothing. */
+		rdma_lock_handler(ep->cm_id);
+		rdma_unlock_handler(ep->cm_id);
+	}
+	cancel_delayed_work_sync(&ep->deadline);
+	rds_ib_send_close(ep);
+	rds_ib_recv_close(ep);
+}
+
+static void destroy_qp(struct rds_ib_endpoint *ep)
+{
+	rdma_disconnect(ep->cm_id);
+	/* In this order: a delivery may be waiting for a registration on the send queue. */
+	rds_ib_send_drain(ep);
+	ib_drain_rq(ep->cm_id->qp);
+	rdma_destroy_qp(ep->cm_id);
+}
+
+static void release(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_device *dev = ep->dev;
+
+	if (ep->cm_id && ep->cm_id->qp)
+		destroy_qp(ep);
+	rds_ib_recv_free(ep);
+	rds_ib_send_free(ep);
+	if (ep->cm_id)
+		rdma_destroy_id(ep->cm_id);
+	ep->cm_id = NULL;
+	WRITE_ONCE(ep->dev, NULL);
+	if (dev)
+		rds_ib_device_leave(dev);
+}
+
+static void stop_worker(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, stop_work);
+	struct rds_ib_conn *ic = ep->conn;
+	enum rds_ib_reason reason;
+	bool replaced;
+
+	quiesce(ep);
+	release(ep);
+	reason = atomic_read(&ep->reason);
+	trace_rds_ib_conn_drop(ic->id, &ic->peer, reason);
+	rds_ib_reason_report(reason, &ic->local, &ic->peer, ic->tos);
+
+	mutex_lock(&ic->path->cp_cm_lock);
+	replaced = rds_ib_endpoint_locked(ic) != ep;
+	if (!replaced && !ep->awaited) {
+		WRITE_ONCE(ic->last_drop, reason);
+		/* The wait for the deadline was pause enough. */
+		if (reason == RDS_IB_TIMED_OUT)
+			ic->path->cp_reconnect_jiffies = HZ / 20;
+		rds_conn_path_drop(ic->path, false);
+	}
+	mutex_unlock(&ic->path->cp_cm_lock);
+	if (replaced)
+		kfree_rcu(ep, rcu);
+	else
+		complete(&ep->stopped);
+}
+
+/**
+ * rds_ib_endpoint_shutdown - the transport's conn_path_shutdown
+ * @path: a path that is disconnecting. Except at unload, its endpoint has stopped.
+ *
+ * Context: rds_wq; may sleep.
+ */
+void rds_ib_endpoint_shutdown(struct rds_conn_path *path)
+{
+	struct rds_ib_conn *ic = path->cp_transport_data;
+	struct rds_ib_endpoint *ep;
+
+	mutex_lock(&path->cp_cm_lock);
+	ep = rds_ib_endpoint_locked(ic);
+	if (ep)
+		ep->awaited = true;
+	mutex_unlock(&path->cp_cm_lock);
+	if (!ep)
+		return;
+
+	rds_ib_endpoint_fail(ep, RDS_IB_SHUTDOWN);
+	wait_for_completion(&ep->stopped);
+	mutex_lock(&path->cp_cm_lock);
+	RCU_INIT_POINTER(ic->ep, NULL);
+	mutex_unlock(&path->cp_cm_lock);
+	kfree_rcu(ep, rcu);
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_ENDPOINT_H
+#define _RDS_IB_ENDPOINT_H
+
+#include "ib_conn.h"
+#include "ib_recv.h"
+#include "ib_send.h"
+
+/**
+ * struct rds_ib_endpoint - all that lives and dies with one QP
+ * @conn: the connection
+ * @cm_id: NULL until an active endpoint has made one, and after the stop
+ * @dev: entered; NULL until the CM has chosen one, and after the stop
+ * @passive: the peer connected
+ * @fast: version of the fast format, or 0 for stock's; fixed before any receive
+ * @peer_chunks: the peer's frame size, likewise
+ * @born: jiffies at creation
+ * @deadline: ends an attempt that gets no answer
+ * @reason: an enum rds_ib_reason; not RDS_IB_OK once the endpoint has failed
+ * @launched: its creator no longer touches it, so it may stop
+ * @stop_work: queued by the first failure
+ * @stopped: only the memory is left
+ * @awaited: the socket layer is shutting it down; under cp_cm_lock
+ * @rcu: see rds_ib_conn.ep
+ * @facts: for rds-info; valid while the path is up
+ * @tx: the sending half
+ * @rx: the receiving half
+ */
+struct rds_ib_endpoint {
+	struct rds_ib_conn *conn;
+	struct rdma_cm_id *cm_id;
+	struct rds_ib_device *dev;
+	bool passive;
+	u8 fast;
+	u8 peer_chunks;
+
+	unsigned long born;
+	struct delayed_work deadline;
+	atomic_t reason;
+	struct completion launched;
+	struct work_struct stop_work;
+	struct completion stopped;
+	bool awaited;
+	struct rcu_head rcu;
+
+	struct {
+		union ib_gid local_gid;
+		union ib_gid peer_gid;
+		u8 service_level;
+		bool established;
+	} facts;
+
+	struct rds_ib_tx tx;
+	struct rds_ib_rx rx;
+};
+
+static inline bool rds_ib_endpoint_failed(const struct rds_ib_endpoint *ep)
+{
+	return atomic_read(&ep->reason) != RDS_IB_OK;
+}
+
+static inline struct rds_ib_endpoint *rds_ib_endpoint_locked(struct rds_ib_conn *ic)
+{
+	return rcu_dereference_protected(ic->ep, lockdep_is_held(&ic->path->cp_cm_lock));
+}
+
+struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic, work_func_t on_deadline);
+enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep);
+void rds_ib_endpoint_fail(struct rds_ib_endpoint *ep, enum rds_ib_reason reason);
+void rds_ib_endpoints_fail_on(struct rds_ib_device *dev);
+void rds_ib_endpoint_shutdown(struct rds_conn_path *path);
+
+#endif

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Received messages, and the cap on their memory.
+ *
+ * A small payload is copied out of its frame, so that one unread byte does not
+ * hold a page. A large one keeps the pages that it arrived in. Either way it
+ * owns only unmapped memory, and can outlive its endpoint and device.
+ */
+#include <linux/percpu_counter.h>
+#include <linux/sizes.h>
+
+#include "ib_config.h"
+#include "ib_conn.h"
+#include "ib_inc.h"
+#include "ib_send.h"
+#include "ib_stats.h"
+#include "ib_wire.h"
+
+#define HELD_BATCH	SZ_4M
+
+/* Only delivered messages count: nothing but more data would free a partial one. */
+static struct percpu_counter held;
+
+int rds_ib_incs_init(void)
+{
+	return percpu_counter_init(&held, 0, GFP_KERNEL);
+}
+
+void rds_ib_incs_exit(void)
+{
+	percpu_counter_destroy(&held);
+}
+
+/* Do unread messages hold all the memory that they may? Context: Any. */
+bool rds_ib_incs_at_cap(void)
+{
+	u64 chunks = min_t(u64, READ_ONCE(rds_ib_config.max_recv_allocation), U32_MAX);
+
+	return __percpu_counter_compare(&held, chunks * RDS_IB_CHUNK, HELD_BATCH) > 0;
+}
+
+s64 rds_ib_incs_bytes(void)
+{
+	return percpu_counter_sum(&held);
+}
+
+/**
+ * rds_ib_inc_alloc - start a message
+ * @path: its connection
+ * @hdr: its first header, which has been checked
+ * @arrival: local_clock() when its frame came
+ *
+ * Context: Process; may sleep.
+ * Return: the message, for rds_ib_inc_deliver() or rds_inc_put(); or NULL.
+ */
+struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds_header *hdr,
+				    u64 arrival)
+{
+	u32 len = be32_to_cpu(hdr->h_len);
+	/* Only the first piece can start in the middle of a chunk. */
+	u32 parts = len > RDS_IB_COPY_MAX ? DIV_ROUND_UP(len, RDS_IB_CHUNK) + 1 : 0;
+	struct rds_ib_inc *inc = kmalloc(struct_size(inc, parts, parts) + (parts ? 0 : len),
+					 GFP_KERNEL);
+
+	if (!inc)
+		return NULL;
+	rds_inc_path_init(&inc->core, path, &path->cp_conn->c_faddr);
+	inc->core.i_hdr = *hdr;
+	inc->core.i_rx_lat_trace[RDS_MSG_RX_HDR] = arrival;
+	inc->core.i_rx_lat_trace[RDS_MSG_RX_START] = arrival;
+	inc->charge = 0;
+	inc->nr_parts = 0;
+	inc->max_parts = parts;
+	rds_ib_count(rx_total_incs);
+	return inc;
+}
+
+/* Add bytes of an unmapped page to a large payload; takes a reference. Context: Any. */
+bool rds_ib_inc_append(struct rds_ib_inc *inc, struct page *page, u32 offset, u32 len)
+{
+	if (WARN_ON_ONCE(inc->nr_parts == inc->max_parts))
+		return false;
+	get_page(page);
+	inc->parts[inc->nr_parts++] = (struct bio_vec){ page, len, offset };
+	return true;
+}
+
+/**
+ * rds_ib_inc_deliver - hand a whole message to the socket layer
+ * @inc: the message; the caller's reference is dropped
+ *
+ * Context: A receive completion; may sleep in sync_mr.
+ */
+void rds_ib_inc_deliver(struct rds_ib_inc *inc)
+{
+	struct rds_connection *conn = inc->core.i_conn;
+	u32 len = be32_to_cpu(inc->core.i_hdr.h_len);
+
+	rds_recv_incoming(conn, &conn->c_faddr, &conn->c_laddr, &inc->core, GFP_KERNEL);
+	if (refcount_read(&inc->core.i_refcount) > 1) {
+		inc->charge = inc->max_parts ? sizeof(*inc) + inc->nr_parts * RDS_IB_CHUNK :
+					       roundup_pow_of_two(sizeof(*inc) + len);
+		percpu_counter_add_batch(&held, inc->charge, HELD_BATCH);
+		rds_ib_conn_hold_message(rds_ib_conn_of(conn));
+	}
+	rds_inc_put(&inc->core);
+}
+
+/* The transport's inc_copy_to_user. Context: Process; may run twice at once. */
+int rds_ib_inc_copy_to_user(struct rds_incoming *core, struct iov_iter *to)
+{
+	struct rds_ib_inc *inc = container_of(core, struct rds_ib_inc, core);
+	size_t len = min_t(size_t, be32_to_cpu(core->i_hdr.h_len), iov_iter_count(to));
+	size_t copied = 0;
+
+	if (!inc->max_parts)
+		copied = copy_to_iter(rds_ib_inc_bytes(inc), len, to);
+	for (u32 i = 0; i < inc->nr_parts && copied < len; i++) {
+		const struct bio_vec *part = &inc->parts[i];
+		size_t wanted = min_t(size_t, part->bv_len, len - copied);
+
+		if (copy_page_to_iter(part->bv_page, part->bv_offset, wanted, to) != wanted)
+			break;
+		copied += wanted;
+	}
+	this_cpu_add(rds_stats.s_copy_to_user, copied);
+	return copied == len ? len : -EFAULT;
+}
+
+/* The transport's inc_free. Context: Any. */
+void rds_ib_inc_free(struct rds_incoming *core)
+{
+	struct rds_ib_inc *inc = container_of(core, struct rds_ib_inc, core);
+	struct rds_ib_conn *ic = rds_ib_conn_of(core->i_conn);
+	s64 charge = inc->charge;
+
+	for (u32 i = 0; i < inc->nr_parts; i++)
+		put_page(inc->parts[i].bv_page);
+	kfree(inc);
+	if (charge) {
+		percpu_counter_add_batch(&held, -charge, HELD_BATCH);
+		rds_ib_conn_release_message(ic);
+	}
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The choice of a key's value.
+ *
+ * The device fixes all but the low byte of an MR's key, and may number a new
+ * MR, or those of a new device, like an old one. So the choice is checked
+ * against the whole host: no key that a socket still holds, on which the socket
+ * layer would BUG, and none issued lately, which a slow peer might still use.
+ */
+#include <linux/rhashtable.h>
+
+#include "ib_history.h"
+#include "ib_key.h"
+#include "ib_mr.h"
+
+#define KEYS_PER_MR	256
+
+/* Only inserted into and removed from, so entries need no grace period */
+static struct rhashtable held_keys;
+
+static const struct rhashtable_params held_params = {
+	.key_offset = offsetof(struct rds_ib_mr, key),
+	.key_len = sizeof(u32),
+	.head_offset = offsetof(struct rds_ib_mr, key_node),
+	.nelem_hint = 512,
+};
+
+static DEFINE_SPINLOCK(history_lock);
+static struct rds_ib_history *history;
+
+int rds_ib_keys_init(void)
+{
+	int ret;
+
+	history = kvzalloc(sizeof(*history), GFP_KERNEL);
+	if (!history)
+		return -ENOMEM;
+	ret = rhashtable_init(&held_keys, &held_params);
+	if (ret)
+		kvfree(history);
+	return ret;
+}
+
+void rds_ib_keys_exit(void)
+{
+	rhashtable_destroy(&held_keys);
+	kvfree(history);
+}
+
+static int try_key_locked(struct rds_ib_mr *mr, bool only_fresh)
+{
+	int ret;
+
+	lockdep_assert_held(&history_lock);
+	/* A cookie of 0 means none. */
+	if (!mr->key || (only_fresh && rds_ib_history_has(history, mr->key)))
+		return -EEXIST;
+	ret = rhashtable_lookup_insert_fast(&held_keys, &mr->key_node, held_params);
+	if (!ret)
+		rds_ib_history_add(history, mr->key);
+	return ret && ret != -EEXIST ? -ENOMEM : ret;
+}
+
+/**
+ * rds_ib_key_issue - choose the key for an MR's next registration
+ * @mr: an MR whose key is dead; its @key is set
+ * @only_fresh: refuse keys that were issued lately, and not just held ones
+ *
+ * Context: Process.
+ * Return: 0; -EEXIST if this MR has no such key; or -ENOMEM.
+ */
+int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh)
+{
+	int ret = -EEXIST;
+
+	mr->key = mr->ib->rkey;
+	spin_lock(&history_lock);
+	for (int i = 0; i < KEYS_PER_MR && ret == -EEXIST; i++) {
+		mr->key = ib_inc_rkey(mr->key);
+		ret = try_key_locked(mr, only_fresh);
+	}
+	spin_unlock(&history_lock);
+	if (!ret)
+		ib_update_fast_reg_key(mr->ib, (u8)mr->key);
+	return ret;
+}
+
+/* No socket holds the key of @mr any more. Context: Process or softirq. */
+void rds_ib_key_return(struct rds_ib_mr *mr)
+{
+	rhashtable_remove_fast(&held_keys, &mr->key_node, held_params);
+}

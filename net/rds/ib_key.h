@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_KEY_H
+#define _RDS_IB_KEY_H
+
+#include <linux/types.h>
+
+struct rds_ib_mr;
+
+int rds_ib_keys_init(void);
+void rds_ib_keys_exit(void);
+int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh);
+void rds_ib_key_return(struct rds_ib_mr *mr);
+
+#endif

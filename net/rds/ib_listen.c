@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The listeners, and the decision on each connect request.
+ *
+ * Connections are never freed, so a request is checked before one is made for
+ * it. When connects cross, the lower address wins; against stock, which refuses
+ * ours in that case, we always give way.
+ */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <net/ipv6.h>
+
+#include "ib_cm.h"
+#include "ib_listen.h"
+#include "ib_stats.h"
+#include "ib_trace.h"
+
+#define BACKLOG		1024
+
+static struct listener {
+	sa_family_t family;
+	u16 port;
+	struct rdma_cm_id *id;
+} listeners[] = {
+	{ AF_INET, RDS_IB_PORT_V4 },
+#if IS_ENABLED(CONFIG_IPV6)
+	{ AF_INET6, RDS_IB_PORT_V6 },
+#endif
+};
+
+static enum rds_ib_reason check_request(struct rdma_cm_id *id, const struct rdma_conn_param *param,
+					struct rds_ib_offer *offer)
+{
+	const struct listener *listener = id->context;
+	const struct rdma_addr *addrs = &id->route.addr;
+	bool ipv6 = listener->family == AF_INET6;
+	enum rds_ib_reason reason;
+
+	reason = rds_ib_offer_read_connect(offer, ipv6, param->private_data,
+					   param->private_data_len);
+	if (reason)
+		return reason;
+	if (!rds_ib_address_is(&offer->to, &addrs->src_addr) ||
+	    !rds_ib_address_is(&offer->from, &addrs->dst_addr) ||
+	    ipv6_addr_v4mapped(&offer->to) == ipv6 || ipv6_addr_v4mapped(&offer->from) == ipv6)
+		return RDS_IB_BAD_ADDRESS;
+	if (!offer->fast && rdma_protocol_iwarp(id->device, id->port_num))
+		return RDS_IB_BAD_VERSION;
+	if (!rds_ib_conn_allowed(&offer->to, &offer->from, offer->tos))
+		return RDS_IB_TOO_MANY;
+	return RDS_IB_OK;
+}
+
+static struct rds_connection *find_connection(struct rdma_cm_id *id,
+					      const struct rds_ib_offer *offer)
+{
+	bool link_local = (ipv6_addr_type(&offer->to) | ipv6_addr_type(&offer->from)) &
+			  IPV6_ADDR_LINKLOCAL;
+
+	return rds_conn_create(&init_net, &offer->to, &offer->from, &rds_ib_transport, offer->tos,
+			       GFP_KERNEL, link_local ? id->route.addr.dev_addr.bound_dev_if : 0);
+}
+
+/* Clear the way for the request, and leave the path connecting; or say why not. */
+static enum rds_ib_reason make_way(struct rds_ib_conn *ic, const struct rds_ib_offer *offer)
+{
+	int state = atomic_cmpxchg(&ic->path->cp_state, RDS_CONN_DOWN, RDS_CONN_CONNECTING);
+	struct rds_ib_endpoint *ep = rds_ib_endpoint_locked(ic);
+
+	if (state != RDS_CONN_DOWN && state != RDS_CONN_CONNECTING && state != RDS_CONN_UP)
+		return RDS_IB_DISCONNECTED;
+	if (!ep)
+		return RDS_IB_OK;
+	/* The peer has lost what we still have. It will try again. */
+	if (state == RDS_CONN_UP || ep->passive) {
+		rds_ib_count(listen_closed_stale);
+		rds_ib_endpoint_fail(ep, RDS_IB_STALE);
+		return RDS_IB_STALE;
+	}
+	/* It has failed while taking the peer's accept, and may still deliver. */
+	if (ep->rx.rq.buffers)
+		return RDS_IB_DISCONNECTED;
+
+	rds_ib_count(connect_raced);
+	if (offer->fast && !rds_ib_endpoint_failed(ep) && rds_addr_cmp(&ic->local, &ic->peer) < 0)
+		return RDS_IB_RACED;
+	rds_ib_endpoint_fail(ep, RDS_IB_RACED);
+	return RDS_IB_OK;
+}
+
+static enum rds_ib_reason admit(struct rdma_cm_id *id, const struct rdma_conn_param *param,
+				const struct rds_ib_offer *offer)
+{
+	struct rds_connection *conn = find_connection(id, offer);
+	struct rds_ib_endpoint *ep = NULL;
+	enum rds_ib_reason reason;
+
+	if (IS_ERR(conn))
+		return PTR_ERR(conn) == -ENETDOWN ? RDS_IB_SHUTDOWN : RDS_IB_NO_RESOURCES;
+	mutex_lock(&conn->c_path->cp_cm_lock);
+	reason = make_way(rds_ib_conn_of(conn), offer);
+	if (!reason)
+		ep = rds_ib_cm_new_attempt(rds_ib_conn_of(conn));
+	if (ep)
+		ep->passive = true;
+	mutex_unlock(&conn->c_path->cp_cm_lock);
+	if (!ep)
+		return reason ?: RDS_IB_NO_RESOURCES;
+	rds_ib_cm_accept(ep, id, offer, param);
+	return RDS_IB_OK;
+}
+
+static int on_listener_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
+{
+	struct rds_ib_offer offer = {};
+	enum rds_ib_reason reason;
+	struct in6_addr local, peer;
+
+	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
+		return 0;
+	reason = check_request(id, &event->param.conn, &offer) ?:
+		 admit(id, &event->param.conn, &offer);
+	if (!reason)
+		return 0;
+
+	rdma_ip2gid((struct sockaddr *)&id->route.addr.src_addr, (union ib_gid *)&local);
+	rdma_ip2gid((struct sockaddr *)&id->route.addr.dst_addr, (union ib_gid *)&peer);
+	trace_rds_ib_conn_refuse(0, &peer, reason);
+	rds_ib_count(connect_refused);
+	rds_ib_reason_report(reason, &local, &peer, offer.tos);
+	rds_ib_cm_reject(id);
+	/* The CM destroys the request's id. */
+	return -ECONNREFUSED;
+}
+
+static int bind_listener(struct listener *listener)
+{
+	struct sockaddr_in6 any = { .sin6_family = listener->family };
+	struct rdma_cm_id *id;
+
+	id = rdma_create_id(&init_net, on_listener_event, listener, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(id))
+		return PTR_ERR(id);
+	listener->id = id;
+	/* The port has the same place in both families. */
+	any.sin6_port = htons(listener->port);
+	return rdma_set_afonly(id, 1) ?: rdma_bind_addr(id, (struct sockaddr *)&any);
+}
+
+/**
+ * rds_ib_listen_bind - claim RDS's ports
+ *
+ * This comes first of all, since it is what finds another RDMA transport: the
+ * socket layer would BUG on a second one.
+ *
+ * Context: Module init.
+ * Return: 0 or an errno. rds_ib_listen_stop() undoes it either way.
+ */
+int rds_ib_listen_bind(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(listeners); i++) {
+		int ret = bind_listener(&listeners[i]);
+
+		if (ret == -EADDRINUSE || ret == -EADDRNOTAVAIL)
+			pr_err("RDMA port %u is taken: is another RDS/RDMA transport loaded?\n",
+			       listeners[i].port);
+		if (ret)
+			return ret;
+	}
+	return 0;
+}
+
+/* Start taking requests. Context: Module init. */
+int rds_ib_listen_start(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(listeners); i++) {
+		int ret = rdma_listen(listeners[i].id, BACKLOG);
+
+		if (!ret)
+			continue;
+		/* On iWARP the IPv6 port is a TCP port, and rds_tcp has the same one. */
+		pr_err("cannot listen on port %u: %pe\n", listeners[i].port, ERR_PTR(ret));
+		if (listeners[i].family == AF_INET || ret == -ENOMEM)
+			return ret;
+	}
+	return 0;
+}
+
+/* Take no more requests; none is being handled on return. Context: Process; sleeps. */
+void rds_ib_listen_stop(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(listeners); i++) {
+		if (listeners[i].id)
+			rdma_destroy_id(listeners[i].id);
+		listeners[i].id = NULL;
+	}
+}

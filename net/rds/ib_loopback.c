@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The device's own QP: built at first use, and again after each failure.
+ *
+ * Registrations and invalidations run here without waiting for any peer. Its
+ * completions need no workqueue, so anyone who may sleep may wait for them.
+ */
+#include "ib_device.h"
+#include "ib_probe.h"
+#include "ib_stats.h"
+
+void rds_ib_loopback_init(struct rds_ib_device *dev)
+{
+	mutex_init(&dev->loopback.lock);
+}
+
+static int build_locked(struct rds_ib_device *dev)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	struct rds_ib_selfqp *qp;
+
+	lockdep_assert_held(&loop->lock);
+	if (loop->qp)
+		return 0;
+	qp = rds_ib_selfqp_create(dev, &loop->addr);
+	if (IS_ERR(qp))
+		return PTR_ERR(qp);
+	rds_ib_count(loopback_builds);
+	WRITE_ONCE(loop->qp, qp);
+	return 0;
+}
+
+static void destroy_locked(struct rds_ib_loopback *loop)
+{
+	lockdep_assert_held(&loop->lock);
+	if (loop->qp)
+		rds_ib_selfqp_destroy(loop->qp);
+	WRITE_ONCE(loop->qp, NULL);
+}
+
+/* Free the QP of a device that has no MR in use any more. Context: Process; sleeps. */
+void rds_ib_loopback_close(struct rds_ib_device *dev)
+{
+	mutex_lock(&dev->loopback.lock);
+	destroy_locked(&dev->loopback);
+	mutex_unlock(&dev->loopback.lock);
+}
+
+/**
+ * rds_ib_loopback_prepare - see that the QP exists and the device's atomics are known
+ * @dev: the device, entered
+ * @addr: one of its addresses
+ *
+ * Context: Process; sleeps the first time. Not in a CM handler.
+ * Return: 0 or an errno.
+ */
+int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	int ret;
+
+	might_sleep();
+	if (READ_ONCE(loop->qp) && READ_ONCE(loop->atomics))
+		return 0;
+	mutex_lock(&loop->lock);
+	loop->addr = *addr;
+	if (!loop->atomics)
+		WRITE_ONCE(loop->atomics, rds_ib_probe_atomics(dev, addr));
+	ret = build_locked(dev);
+	mutex_unlock(&loop->lock);
+	return ret;
+}
+
+/**
+ * rds_ib_loopback_run - run a chain on the device's QP
+ * @dev: a device that was prepared once, and has a user or an MR in use
+ * @first: the chain, of at most rds_ib_selfqp_depth() requests
+ *
+ * Context: Process; sleeps. Takes the loopback lock.
+ * Return: 0, or an errno if it is unknown which requests ran. None runs any more.
+ */
+int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	int ret;
+
+	mutex_lock(&loop->lock);
+	ret = build_locked(dev) ?: rds_ib_selfqp_run(loop->qp, first);
+	if (ret)
+		destroy_locked(loop);
+	mutex_unlock(&loop->lock);
+	return ret;
+}
+
+/**
+ * rds_ib_loopback_run_apart - run a chain that may well fail, on a throwaway QP
+ * @dev: as for rds_ib_loopback_run()
+ * @first: likewise
+ *
+ * Context: Process; sleeps. Takes the loopback lock.
+ * Return: 0; -EIO if the device failed a request; -EAGAIN if it never got to say.
+ */
+int rds_ib_loopback_run_apart(struct rds_ib_device *dev, struct ib_send_wr *first)
+{
+	struct rds_ib_address addr;
+	struct rds_ib_selfqp *qp;
+	int ret;
+
+	mutex_lock(&dev->loopback.lock);
+	addr = dev->loopback.addr;
+	mutex_unlock(&dev->loopback.lock);
+
+	qp = rds_ib_selfqp_create(dev, &addr);
+	if (IS_ERR(qp))
+		return -EAGAIN;
+	ret = rds_ib_selfqp_run(qp, first);
+	rds_ib_selfqp_destroy(qp);
+	return ret;
+}

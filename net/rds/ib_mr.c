@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * What happens to one MR: it gets pages and a key, and loses them again.
+ *
+ * The order is the point. Pages are unmapped and unpinned only after the key
+ * is known to be dead, by a successful LOCAL_INV or by the MR's destruction;
+ * and neither is tried while its REG_MR is outstanding.
+ */
+#include <linux/mm.h>
+#include <linux/sizes.h>
+
+#include "ib_device.h"
+#include "ib_key.h"
+#include "ib_stats.h"
+#include "ib_trace.h"
+#include "ib_verbs.h"
+
+/* MRs to try for a key that was not issued lately, before any free one will do */
+#define FRESH_KEY_TRIES		8
+
+static struct ib_device *device_of(const struct rds_ib_mr *mr)
+{
+	return mr->pool->dev->ib;
+}
+
+static int create(struct rds_ib_mr *mr)
+{
+	struct rds_ib_pool *pool = mr->pool;
+	struct ib_mr *ib = ib_alloc_mr(pool->dev->pd, IB_MR_TYPE_MEM_REG, pool->max_pages);
+
+	if (IS_ERR(ib))
+		return -ENOMEM;
+	mr->ib = ib;
+	rds_ib_pool_count(pool, alloc);
+	return 0;
+}
+
+/**
+ * rds_ib_mr_destroy - give an MR back to the device, which kills its key
+ * @mr: an MR that the caller has to itself, with no work request outstanding
+ *
+ * Context: Process; may sleep.
+ */
+void rds_ib_mr_destroy(struct rds_ib_mr *mr)
+{
+	if (!mr->ib)
+		return;
+	trace_rds_ib_mr_destroy(mr);
+	/* If the key may have survived, leaking the pages is the lesser evil. */
+	if (WARN_ON_ONCE(ib_dereg_mr(mr->ib)))
+		mr->sg = NULL;
+	mr->ib = NULL;
+	rds_ib_pool_count(mr->pool, free);
+}
+
+static struct rds_ib_mr *get_with_key(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	for (int try = 1; try <= 2 * FRESH_KEY_TRIES; try++) {
+		struct rds_ib_mr *mr = rds_ib_mr_get(pool, nr_pages);
+		int ret;
+
+		if (IS_ERR(mr))
+			return mr;
+		ret = (mr->ib ? 0 : create(mr)) ?: rds_ib_key_issue(mr, try < FRESH_KEY_TRIES);
+		if (!ret)
+			return mr;
+		rds_ib_mr_unget(mr);
+		if (ret != -EEXIST)
+			return ERR_PTR(ret);
+	}
+	return ERR_PTR(-EAGAIN);
+}
+
+/* Cut whole pages down to the caller's bytes, so that a peer reaches no others. */
+static void trim(struct scatterlist *sg, unsigned int nr_pages, u32 offset, u32 len)
+{
+	sg[nr_pages - 1].length = offset + len - (nr_pages - 1) * PAGE_SIZE;
+	sg[0].offset = offset;
+	sg[0].length -= offset;
+}
+
+static int map(struct rds_ib_mr *mr, struct scatterlist *sg)
+{
+	int segments = rds_ib_map_sg(device_of(mr), sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+
+	if (!segments)
+		return -ENOMEM;
+	mr->sg = sg;
+	if (ib_map_mr_sg(mr->ib, sg, segments, NULL, PAGE_SIZE) != segments)
+		return -EINVAL;
+	/* Cookies count from the start of the first page. */
+	mr->ib->iova = sg->offset;
+	return 0;
+}
+
+static void unmap(struct rds_ib_mr *mr)
+{
+	rds_ib_unmap_sg(device_of(mr), mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+}
+
+static void prepare_requests(struct rds_ib_mr *mr)
+{
+	/* Writable whatever the program's flags say: with stock, programs rely on it. */
+	int access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE;
+
+	if (READ_ONCE(mr->pool->dev->loopback.atomics) & RDS_IB_ATOMICS_PLAIN)
+		access |= IB_ACCESS_REMOTE_ATOMIC;
+	mr->reg = (struct ib_reg_wr){
+		.wr.opcode = IB_WR_REG_MR,
+		.mr = mr->ib,
+		.key = mr->key,
+		.access = access,
+	};
+	mr->invalidate = (struct ib_send_wr){
+		.opcode = IB_WR_LOCAL_INV,
+		.ex.invalidate_rkey = mr->key,
+	};
+}
+
+/* Undo a failed registration. The pages go back to the caller, so the key dies now. */
+static void abandon(struct rds_ib_mr *mr)
+{
+	if (mr->doubtful)
+		rds_ib_mr_destroy(mr);
+	if (mr->sg)
+		unmap(mr);
+	mr->sg = NULL;
+	rds_ib_key_return(mr);
+	rds_ib_mr_unget(mr);
+}
+
+/**
+ * rds_ib_mr_register - make pinned memory reachable by peers
+ * @dev: the device, entered, its loopback QP prepared
+ * @backend: how to register
+ * @sg: a kmalloc array of whole pinned pages; the MR's on success
+ * @nr_pages: its length
+ * @offset: of the region's first byte in the first page
+ * @len: of the region
+ *
+ * Context: Process; may sleep.
+ * Return: the MR, whose key is mr->key, or an ERR_PTR. The caller gives it up
+ * with rds_ib_key_return() and then rds_ib_mr_put().
+ */
+struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev,
+				     const struct rds_ib_mr_backend *backend,
+				     struct scatterlist *sg, unsigned int nr_pages,
+				     u32 offset, u32 len)
+{
+	struct rds_ib_pool *pool = &dev->pools[len <= SZ_8K ? RDS_IB_POOL_8K : RDS_IB_POOL_1M];
+	struct rds_ib_mr *mr;
+	int ret;
+
+	if (nr_pages > pool->max_pages)
+		return ERR_PTR(-EMSGSIZE);
+	mr = get_with_key(pool, nr_pages);
+	if (IS_ERR(mr))
+		return mr;
+	mr->backend = backend;
+	mr->remaps++;
+	prepare_requests(mr);
+	trim(sg, nr_pages, offset, len);
+
+	ret = map(mr, sg) ?: backend->reg(mr);
+	if (ret) {
+		abandon(mr);
+		return ERR_PTR(ret);
+	}
+	trace_rds_ib_mr_register(mr);
+	rds_ib_pool_count(pool, used);
+	return mr;
+}
+
+/**
+ * rds_ib_mr_sync - hand a region's bytes to the CPU or to the device
+ * @mr: a held MR; nothing happens if it was revoked
+ * @dir: DMA_FROM_DEVICE for the CPU
+ *
+ * Context: Process or softirq. Takes the pool's lock, which keeps the pages mapped.
+ */
+void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir)
+{
+	struct device *dma;
+
+	spin_lock_bh(&mr->pool->lock);
+	if (mr->state == RDS_IB_MR_USED) {
+		rds_ib_count(dma_region_syncs);
+		dma = device_of(mr)->dma_device;
+		if (dma && dir == DMA_FROM_DEVICE)
+			dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+		else if (dma)
+			dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+	}
+	spin_unlock_bh(&mr->pool->lock);
+}
+
+static void unpin(struct rds_ib_mr *mr)
+{
+	might_sleep();
+	unmap(mr);
+	for (unsigned int i = 0; i < mr->nr_pages; i++) {
+		struct page *page = sg_page(&mr->sg[i]);
+
+		unpin_user_pages_dirty_lock(&page, 1, true);
+	}
+	kfree(mr->sg);
+	mr->sg = NULL;
+	trace_rds_ib_mr_unpin(mr);
+}
+
+/**
+ * rds_ib_mr_kill - kill the keys of some MRs with one chain, then let their pages go
+ * @mrs: a pool's dying list, not empty and no longer than rds_ib_selfqp_depth()
+ *
+ * This cannot fail: what cannot be invalidated is destroyed.
+ *
+ * Context: Process; sleeps. The pool's flush lock is held.
+ */
+void rds_ib_mr_kill(struct list_head *mrs)
+{
+	struct rds_ib_mr *mr = list_first_entry(mrs, struct rds_ib_mr, node);
+	struct rds_ib_pool *pool = mr->pool;
+	struct ib_send_wr *chain = NULL;
+	bool failed;
+
+	lockdep_assert_held(&pool->flush_lock);
+	list_for_each_entry_reverse(mr, mrs, node) {
+		if (mr->backend->settle)
+			mr->backend->settle(mr);
+		if (!mr->doubtful) {
+			mr->invalidate.next = chain;
+			chain = &mr->invalidate;
+		}
+	}
+	failed = chain && rds_ib_loopback_run(pool->dev, chain);
+
+	list_for_each_entry(mr, mrs, node) {
+		if (failed || mr->doubtful)
+			rds_ib_mr_destroy(mr);
+		trace_rds_ib_mr_dead(mr);
+		if (mr->sg)
+			unpin(mr);
+	}
+}

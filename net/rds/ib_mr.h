@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_MR_H
+#define _RDS_IB_MR_H
+
+#include <linux/rhashtable-types.h>
+#include <rdma/ib_verbs.h>
+
+struct rds_ib_device;
+struct rds_ib_mr;
+struct rds_ib_owner;
+
+enum rds_ib_pool_id {
+	RDS_IB_POOL_8K,
+	RDS_IB_POOL_1M,
+	RDS_IB_POOLS
+};
+
+/* An MR is always on the list of its state. docs/memory-registration.md has the diagram. */
+enum rds_ib_mr_state {
+	RDS_IB_MR_CLEAN,	/* key dead, no pages; reused first in, first out */
+	RDS_IB_MR_USED,		/* key alive, or about to be */
+	RDS_IB_MR_FREE,		/* released; key alive until the next flush */
+	RDS_IB_MR_DYING,	/* being invalidated, by the holder of the flush lock */
+	RDS_IB_MR_REVOKED,	/* key dead, no pages, but the socket layer still holds it */
+	RDS_IB_MR_DROP,		/* key dead, no pages; to be destroyed */
+	RDS_IB_MR_STATES
+};
+
+/**
+ * struct rds_ib_mr_backend - a way to bring a key to life
+ * @reg: start the registration of a mapped MR. On failure it is no longer
+ *	running, though it may have run. May sleep.
+ * @settle: wait until the device has finished it. May sleep.
+ * @max_remaps: destroy an MR after this many registrations; 0 for never
+ */
+struct rds_ib_mr_backend {
+	int (*reg)(struct rds_ib_mr *mr);
+	void (*settle)(struct rds_ib_mr *mr);
+	unsigned int max_remaps;
+};
+
+extern const struct rds_ib_mr_backend rds_ib_frmr_backend;
+extern const struct rds_ib_mr_backend rds_ib_fmr_backend;
+
+struct rds_ib_mr {
+	struct rds_ib_pool *pool;
+
+	/* Under the pool's lock */
+	struct list_head node;
+	enum rds_ib_mr_state state;
+	bool held;			/* from rds_ib_mr_get() to rds_ib_mr_put() */
+	u64 release;			/* place in the order of releases; 0 is urgent */
+	unsigned long released_at;
+
+	/* Set before the registration, then the flusher's */
+	struct ib_mr *ib;		/* NULL once destroyed */
+	const struct rds_ib_mr_backend *backend;
+	unsigned int remaps;
+	struct scatterlist *sg;
+	unsigned int nr_pages;
+	struct ib_reg_wr reg;
+	struct ib_send_wr invalidate;
+
+	/* The backend's, until the registration has settled */
+	struct list_head reg_node;
+	u64 ticket;
+	bool doubtful;			/* a work request on it failed or was flushed */
+
+	/* ib_key.c */
+	u32 key;
+	struct rhash_head key_node;
+
+	/* ib_region.c */
+	struct rds_ib_owner *owner;
+	struct list_head owner_node;
+	bool use_once;
+	bool invalidate_on_use;
+};
+
+struct rds_ib_pool {
+	struct rds_ib_device *dev;
+	enum rds_ib_pool_id id;
+	u32 limit;			/* of MRs in all states */
+	u32 max_pages;			/* of one MR */
+
+	spinlock_t lock;		/* guards this group; taken with BHs off */
+	struct list_head lists[RDS_IB_MR_STATES];
+	u32 counts[RDS_IB_MR_STATES];
+	u32 total;
+	unsigned long pinned;		/* pages of all MRs */
+	unsigned long stale;		/* pages of the free and dying ones */
+	u64 releases;
+	unsigned long flush_at;		/* when @flush_work is due, if it is pending */
+	u32 unneeded;			/* fewest clean MRs since the last trim */
+	bool active;			/* an MR was taken since the last trim */
+	bool closed;
+	wait_queue_head_t room;
+
+	struct mutex flush_lock;	/* held to invalidate, unpin or destroy */
+	struct delayed_work flush_work;
+	struct delayed_work trim_work;
+};
+
+/* ib_mr.c: one MR */
+struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev,
+				     const struct rds_ib_mr_backend *backend,
+				     struct scatterlist *sg, unsigned int nr_pages,
+				     u32 offset, u32 len);
+void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
+void rds_ib_mr_kill(struct list_head *mrs);
+void rds_ib_mr_destroy(struct rds_ib_mr *mr);
+
+/* ib_pool.c: the lists */
+void rds_ib_pools_init(struct rds_ib_device *dev);
+void rds_ib_pools_close(struct rds_ib_device *dev);
+void rds_ib_pool_flush(struct rds_ib_pool *pool);
+void rds_ib_pool_flush_urgent(struct rds_ib_pool *pool);
+struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages);
+void rds_ib_mr_unget(struct rds_ib_mr *mr);
+void rds_ib_mr_revoke(struct rds_ib_mr *mr, bool urgent);
+void rds_ib_mr_put(struct rds_ib_mr *mr, bool urgent);
+
+#define rds_ib_pool_count(pool, what)				\
+	do {							\
+		if ((pool)->id == RDS_IB_POOL_8K)		\
+			rds_ib_count(rdma_mr_8k_##what);	\
+		else						\
+			rds_ib_count(rdma_mr_1m_##what);	\
+	} while (0)
+
+#endif

@@ -1,0 +1,492 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The 8K and 1M pools of a device: which MR is in which state.
+ *
+ * A released MR waits on the free list for a short grace, so that one chain
+ * invalidates many. The flush worker does that; so does anyone who needs a key
+ * dead now or finds the pool at its limit. Pools grow on demand, up to a hard
+ * limit, and give back what they did not need for a while.
+ *
+ * Nothing here knows of connections, and no connection waits for a pool.
+ */
+#include <linux/sizes.h>
+
+#include "ib_config.h"
+#include "ib_device.h"
+#include "ib_stats.h"
+#include "ib_trace.h"
+
+/* Most that released MRs of one pool keep pinned before registration has to flush */
+#define MAX_STALE_PAGES		(SZ_32M / PAGE_SIZE)
+/* An MR has 256 keys. With this many taking turns, fresh ones do not run out. */
+#define ROTATION		512U
+#define LIMIT_WAIT		msecs_to_jiffies(10)
+#define TRIM_INTERVAL		(2 * HZ)
+
+static struct rds_ib_mr *first_locked(struct rds_ib_pool *pool, enum rds_ib_mr_state state)
+{
+	return list_first_entry_or_null(&pool->lists[state], struct rds_ib_mr, node);
+}
+
+static void move_locked(struct rds_ib_mr *mr, enum rds_ib_mr_state state)
+{
+	struct rds_ib_pool *pool = mr->pool;
+
+	lockdep_assert_held(&pool->lock);
+	pool->counts[mr->state]--;
+	pool->counts[state]++;
+	mr->state = state;
+	list_move_tail(&mr->node, &pool->lists[state]);
+}
+
+static void unlink_locked(struct rds_ib_mr *mr)
+{
+	list_del(&mr->node);
+	mr->pool->counts[mr->state]--;
+	mr->pool->total--;
+}
+
+static void free_mr(struct rds_ib_mr *mr)
+{
+	rds_ib_device_put(mr->pool->dev);
+	kfree(mr);
+}
+
+static void wake_waiters_locked(struct rds_ib_pool *pool)
+{
+	if (wq_has_sleeper(&pool->room))
+		wake_up_all(&pool->room);
+}
+
+static void schedule_flush_locked(struct rds_ib_pool *pool, unsigned long when)
+{
+	unsigned long now = jiffies;
+
+	if (pool->closed ||
+	    (delayed_work_pending(&pool->flush_work) && !time_before(when, pool->flush_at)))
+		return;
+	pool->flush_at = when;
+	mod_delayed_work(rds_ib_wq, &pool->flush_work, time_after(when, now) ? when - now : 0);
+}
+
+/* Find the place for an MR that has neither a live key nor pages. */
+static void shelve_locked(struct rds_ib_mr *mr)
+{
+	struct rds_ib_pool *pool = mr->pool;
+	unsigned int max_remaps = mr->backend ? mr->backend->max_remaps : 0;
+
+	if (mr->held) {
+		move_locked(mr, RDS_IB_MR_REVOKED);
+	} else if (mr->ib && (!max_remaps || mr->remaps < max_remaps)) {
+		move_locked(mr, RDS_IB_MR_CLEAN);
+	} else {
+		move_locked(mr, RDS_IB_MR_DROP);
+		schedule_flush_locked(pool, jiffies);
+	}
+	wake_waiters_locked(pool);
+}
+
+static unsigned long due_locked(const struct rds_ib_mr *mr)
+{
+	if (!mr->release || mr->pool->stale > MAX_STALE_PAGES / 2)
+		return mr->released_at;
+	return mr->released_at + msecs_to_jiffies(READ_ONCE(rds_ib_config.mr_grace_ms));
+}
+
+/* Move a chain's worth of MRs, those released up to @upto or also those due, to dying. */
+static bool start_batch(struct rds_ib_pool *pool, u64 upto, bool also_due)
+{
+	struct rds_ib_mr *mr;
+	u32 taken = 0;
+
+	spin_lock_bh(&pool->lock);
+	while (taken < rds_ib_selfqp_depth(pool->dev) &&
+	       (mr = first_locked(pool, RDS_IB_MR_FREE))) {
+		if (mr->release > upto && (!also_due || time_before(jiffies, due_locked(mr)))) {
+			schedule_flush_locked(pool, due_locked(mr));
+			break;
+		}
+		move_locked(mr, RDS_IB_MR_DYING);
+		taken++;
+	}
+	spin_unlock_bh(&pool->lock);
+	return taken;
+}
+
+static void end_batch_locked(struct rds_ib_pool *pool)
+{
+	struct rds_ib_mr *mr;
+
+	while ((mr = first_locked(pool, RDS_IB_MR_DYING))) {
+		pool->stale -= mr->nr_pages;
+		pool->pinned -= mr->nr_pages;
+		mr->nr_pages = 0;
+		shelve_locked(mr);
+	}
+}
+
+/* Destroy the first dropped MR, if there is one. */
+static bool reap_one(struct rds_ib_pool *pool)
+{
+	struct rds_ib_mr *mr;
+
+	lockdep_assert_held(&pool->flush_lock);
+	spin_lock_bh(&pool->lock);
+	mr = first_locked(pool, RDS_IB_MR_DROP);
+	spin_unlock_bh(&pool->lock);
+	if (!mr)
+		return false;
+
+	rds_ib_mr_destroy(mr);
+	spin_lock_bh(&pool->lock);
+	unlink_locked(mr);
+	wake_waiters_locked(pool);
+	spin_unlock_bh(&pool->lock);
+	free_mr(mr);
+	return true;
+}
+
+/* The lock is dropped between steps, so that nobody waits for work released later. */
+static void reap(struct rds_ib_pool *pool)
+{
+	bool more;
+
+	do {
+		mutex_lock(&pool->flush_lock);
+		more = reap_one(pool);
+		mutex_unlock(&pool->flush_lock);
+		cond_resched();
+	} while (more);
+}
+
+static void flush(struct rds_ib_pool *pool, u64 upto, bool also_due)
+{
+	bool more;
+
+	do {
+		mutex_lock(&pool->flush_lock);
+		more = start_batch(pool, upto, also_due);
+		if (more) {
+			rds_ib_pool_count(pool, pool_flush);
+			rds_ib_mr_kill(&pool->lists[RDS_IB_MR_DYING]);
+			spin_lock_bh(&pool->lock);
+			end_batch_locked(pool);
+			spin_unlock_bh(&pool->lock);
+		}
+		mutex_unlock(&pool->flush_lock);
+		cond_resched();
+	} while (more);
+}
+
+/**
+ * rds_ib_pool_flush - kill the keys of all MRs released so far, and unpin their pages
+ * @pool: the pool, whose device the caller holds a reference on
+ *
+ * Context: Process; sleeps. Not where a registration settles: a send
+ * completion, or under an endpoint's send lock.
+ */
+void rds_ib_pool_flush(struct rds_ib_pool *pool)
+{
+	bool idle;
+	u64 upto;
+
+	might_sleep();
+	spin_lock_bh(&pool->lock);
+	idle = !pool->stale;
+	upto = pool->releases;
+	spin_unlock_bh(&pool->lock);
+	if (!idle)
+		flush(pool, upto, false);
+}
+
+/* The same, for the MRs that were released as urgent. */
+void rds_ib_pool_flush_urgent(struct rds_ib_pool *pool)
+{
+	rds_ib_count(mr_sleeps);
+	flush(pool, 0, false);
+}
+
+static void flush_worker(struct work_struct *work)
+{
+	struct rds_ib_pool *pool = container_of(work, struct rds_ib_pool, flush_work.work);
+
+	flush(pool, 0, true);
+	reap(pool);
+}
+
+static void drop_clean_locked(struct rds_ib_pool *pool, u32 count)
+{
+	while (count--)
+		move_locked(first_locked(pool, RDS_IB_MR_CLEAN), RDS_IB_MR_DROP);
+}
+
+static void trim_worker(struct work_struct *work)
+{
+	struct rds_ib_pool *pool = container_of(work, struct rds_ib_pool, trim_work.work);
+
+	spin_lock_bh(&pool->lock);
+	drop_clean_locked(pool, pool->unneeded - (pool->active ? min(pool->unneeded, ROTATION) : 0));
+	pool->unneeded = pool->counts[RDS_IB_MR_CLEAN];
+	pool->active = false;
+	if (pool->total && !pool->closed)
+		queue_delayed_work(rds_ib_wq, &pool->trim_work, TRIM_INTERVAL);
+	spin_unlock_bh(&pool->lock);
+	reap(pool);
+}
+
+static void hand_out_locked(struct rds_ib_mr *mr, unsigned int nr_pages)
+{
+	struct rds_ib_pool *pool = mr->pool;
+
+	move_locked(mr, RDS_IB_MR_USED);
+	mr->held = true;
+	mr->nr_pages = nr_pages;
+	pool->pinned += nr_pages;
+	pool->unneeded = min(pool->unneeded, pool->counts[RDS_IB_MR_CLEAN]);
+	pool->active = true;
+}
+
+static struct rds_ib_mr *reuse(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	struct rds_ib_mr *mr = NULL;
+
+	spin_lock_bh(&pool->lock);
+	if (pool->counts[RDS_IB_MR_CLEAN] >= ROTATION || pool->total >= pool->limit)
+		mr = first_locked(pool, RDS_IB_MR_CLEAN);
+	if (mr) {
+		hand_out_locked(mr, nr_pages);
+		rds_ib_pool_count(pool, reused);
+	}
+	spin_unlock_bh(&pool->lock);
+	return mr;
+}
+
+/* Return a new entry, which has no struct ib_mr yet; NULL at the limit; or an ERR_PTR. */
+static struct rds_ib_mr *grow(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	struct rds_ib_mr *mr = kzalloc_node(sizeof(*mr), GFP_KERNEL, ibdev_to_node(pool->dev->ib));
+	bool room;
+
+	if (!mr)
+		return ERR_PTR(-ENOMEM);
+	mr->pool = pool;
+	INIT_LIST_HEAD(&mr->node);
+
+	spin_lock_bh(&pool->lock);
+	room = pool->total < pool->limit;
+	if (room) {
+		kref_get(&pool->dev->kref);
+		pool->total++;
+		pool->counts[mr->state]++;
+		hand_out_locked(mr, nr_pages);
+		queue_delayed_work(rds_ib_wq, &pool->trim_work, TRIM_INTERVAL);
+	}
+	spin_unlock_bh(&pool->lock);
+	if (room)
+		return mr;
+	kfree(mr);
+	return NULL;
+}
+
+static bool may_have_room(struct rds_ib_pool *pool)
+{
+	return READ_ONCE(pool->counts[RDS_IB_MR_USED]) +
+	       READ_ONCE(pool->counts[RDS_IB_MR_REVOKED]) < pool->limit;
+}
+
+/**
+ * rds_ib_mr_get - take an MR from a pool
+ * @pool: a pool of an entered device
+ * @nr_pages: how many pinned pages the MR is to hold
+ *
+ * Context: Process; sleeps briefly when the pool is at one of its limits.
+ * Return: a used and held MR, whose @ib may be NULL; or an ERR_PTR, -EAGAIN at
+ * the pool's limit.
+ */
+struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	unsigned long deadline = jiffies + LIMIT_WAIT;
+	bool crowded = READ_ONCE(pool->stale) > MAX_STALE_PAGES;
+	struct rds_ib_mr *mr;
+
+	for (;;) {
+		long patience = deadline - jiffies;
+
+		if (crowded) {
+			rds_ib_pool_count(pool, pool_wait);
+			rds_ib_count(mr_sleeps);
+			rds_ib_pool_flush(pool);
+			reap(pool);
+		}
+		mr = reuse(pool, nr_pages) ?: grow(pool, nr_pages);
+		if (mr)
+			return mr;
+		if (crowded &&
+		    (patience <= 0 || !wait_event_timeout(pool->room, may_have_room(pool), patience)))
+			break;
+		crowded = true;
+	}
+	rds_ib_pool_count(pool, pool_depleted);
+	return ERR_PTR(-EAGAIN);
+}
+
+/* Give back an MR from rds_ib_mr_get() that has no live key and no pages. Context: Process. */
+void rds_ib_mr_unget(struct rds_ib_mr *mr)
+{
+	struct rds_ib_pool *pool = mr->pool;
+
+	spin_lock_bh(&pool->lock);
+	pool->pinned -= mr->nr_pages;
+	mr->nr_pages = 0;
+	mr->held = false;
+	shelve_locked(mr);
+	spin_unlock_bh(&pool->lock);
+}
+
+static void revoke_locked(struct rds_ib_mr *mr, bool urgent)
+{
+	struct rds_ib_pool *pool = mr->pool;
+
+	if (mr->state == RDS_IB_MR_USED) {
+		trace_rds_ib_mr_release(mr);
+		move_locked(mr, RDS_IB_MR_FREE);
+		mr->release = ++pool->releases;
+		mr->released_at = jiffies;
+		pool->stale += mr->nr_pages;
+		wake_waiters_locked(pool);
+	}
+	if (mr->state != RDS_IB_MR_FREE)
+		return;
+	if (urgent) {
+		mr->release = 0;
+		list_move(&mr->node, &pool->lists[RDS_IB_MR_FREE]);
+	}
+	/* An urgent MR is nearly always flushed by the caller; this is for when it cannot be. */
+	schedule_flush_locked(pool, due_locked(mr) + urgent);
+}
+
+/**
+ * rds_ib_mr_revoke - have a key killed, although the socket layer still holds it
+ * @mr: a held MR, in any state
+ * @urgent: skip the grace
+ *
+ * Context: Process or softirq. Takes the pool's lock.
+ */
+void rds_ib_mr_revoke(struct rds_ib_mr *mr, bool urgent)
+{
+	spin_lock_bh(&mr->pool->lock);
+	revoke_locked(mr, urgent);
+	spin_unlock_bh(&mr->pool->lock);
+}
+
+/**
+ * rds_ib_mr_put - take back an MR that its user has finished with
+ * @mr: a held MR, in any state; it passes to the pool
+ * @urgent: skip the grace
+ *
+ * The pages stay pinned until the key is known to be dead.
+ *
+ * Context: Process or softirq. Takes the pool's lock.
+ */
+void rds_ib_mr_put(struct rds_ib_mr *mr, bool urgent)
+{
+	struct rds_ib_pool *pool = mr->pool;
+	bool orphan;
+
+	spin_lock_bh(&pool->lock);
+	mr->held = false;
+	orphan = pool->closed;
+	if (orphan)
+		unlink_locked(mr);
+	else if (mr->state == RDS_IB_MR_REVOKED)
+		shelve_locked(mr);
+	else
+		revoke_locked(mr, urgent);
+	spin_unlock_bh(&pool->lock);
+	if (orphan)
+		free_mr(mr);
+}
+
+static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 limit, u32 bytes)
+{
+	struct rds_ib_pool *pool = &dev->pools[id];
+
+	pool->dev = dev;
+	pool->id = id;
+	pool->limit = limit;
+	/* One more, for a region that does not start with a page */
+	pool->max_pages = min_t(u32, DIV_ROUND_UP(bytes, PAGE_SIZE) + 1, dev->limits.mr_pages);
+	spin_lock_init(&pool->lock);
+	for (int state = 0; state < RDS_IB_MR_STATES; state++)
+		INIT_LIST_HEAD(&pool->lists[state]);
+	init_waitqueue_head(&pool->room);
+	mutex_init(&pool->flush_lock);
+	INIT_DELAYED_WORK(&pool->flush_work, flush_worker);
+	INIT_DELAYED_WORK(&pool->trim_work, trim_worker);
+}
+
+/* Set up a new device's pools, empty. An eighth of its MRs is left to others. */
+void rds_ib_pools_init(struct rds_ib_device *dev)
+{
+	u32 eighth = dev->ib->attrs.max_mr / 8;
+
+	init_pool(dev, RDS_IB_POOL_8K, min(rds_ib_config.mr_8k_pool_size, 6 * eighth), SZ_8K);
+	init_pool(dev, RDS_IB_POOL_1M, min(rds_ib_config.mr_1m_pool_size, eighth), SZ_1M);
+}
+
+/* Destroy what the device holds of the revoked MRs. They stay with their sockets, empty. */
+static void close_pool(struct rds_ib_pool *pool)
+{
+	struct rds_ib_mr *mr;
+
+	mutex_lock(&pool->flush_lock);
+	spin_lock_bh(&pool->lock);
+	while ((mr = first_locked(pool, RDS_IB_MR_REVOKED)))
+		move_locked(mr, RDS_IB_MR_DYING);
+	spin_unlock_bh(&pool->lock);
+
+	list_for_each_entry(mr, &pool->lists[RDS_IB_MR_DYING], node) {
+		rds_ib_mr_destroy(mr);
+		cond_resched();
+	}
+
+	spin_lock_bh(&pool->lock);
+	pool->closed = true;
+	end_batch_locked(pool);
+	drop_clean_locked(pool, pool->counts[RDS_IB_MR_CLEAN]);
+	pool->unneeded = 0;
+	spin_unlock_bh(&pool->lock);
+	mutex_unlock(&pool->flush_lock);
+
+	cancel_delayed_work_sync(&pool->trim_work);
+	cancel_delayed_work_sync(&pool->flush_work);
+	reap(pool);
+}
+
+static bool revoke_one(struct rds_ib_pool *pool)
+{
+	struct rds_ib_mr *mr;
+
+	spin_lock_bh(&pool->lock);
+	mr = first_locked(pool, RDS_IB_MR_USED);
+	if (mr)
+		revoke_locked(mr, false);
+	spin_unlock_bh(&pool->lock);
+	return mr;
+}
+
+/**
+ * rds_ib_pools_close - kill every key of a device, held or not, and free its MRs
+ * @dev: a device that has no users left
+ *
+ * Context: Process; sleeps.
+ */
+void rds_ib_pools_close(struct rds_ib_device *dev)
+{
+	for (int id = 0; id < RDS_IB_POOLS; id++) {
+		while (revoke_one(&dev->pools[id]))
+			cond_resched();
+		rds_ib_pool_flush(&dev->pools[id]);
+		close_pool(&dev->pools[id]);
+	}
+}

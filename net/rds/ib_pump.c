@@ -1,0 +1,377 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Messages to frames, in either format.
+ *
+ * An idle connection sends at once. While messages are in flight the next ones
+ * gather, and go together at the next completion; there is no timer. A frame is
+ * put together only when it can be posted, so its ack and credits are current.
+ *
+ * A frame follows the operations of all its messages, and is fenced after a
+ * READ whether or not that was asked for: its arrival lets the peer release the
+ * key, which a READ that is retried would still need.
+ */
+#include <linux/highmem.h>
+
+#include "ib_pump.h"
+#include "ib_retire.h"
+#include "ib_stats.h"
+
+#define PROBE_INTERVAL	(2 * HZ)
+
+static bool ack_due(const struct rds_ib_tx *tx)
+{
+	return tx->ack_wanted > tx->ack_sent;
+}
+
+/* Does the peer need a frame, messages or not? An ack can wait for a completion. */
+static bool control_due(const struct rds_ib_tx *tx)
+{
+	return rds_ib_credits_due(&tx->credits) || tx->full != tx->full_sent ||
+	       (ack_due(tx) && rds_ib_sq_idle(&tx->sq));
+}
+
+/* Add the header of a record. A frame's first one brings all our news. */
+static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
+{
+	if (!tx->frame.len) {
+		if (ack_due(tx) && (hdr->h_sport || hdr->h_dport))
+			rds_ib_count(ack_send_piggybacked);
+		tx->ack_sent = atomic64_read(&tx->ack);
+		tx->full_sent = tx->full;
+		hdr->h_ack = cpu_to_be64(tx->ack_sent);
+		hdr->h_credit = rds_ib_credits_spend(&tx->credits);
+		hdr->h_flags |= tx->full ? RDS_IB_FLAG_PAUSE : 0;
+	}
+	rds_ib_wire_seal(hdr);
+	rds_ib_frame_copy(&tx->frame, hdr, sizeof(*hdr));
+}
+
+/* All entries before @next are with the device, or need nothing of it. */
+static void mark_posted(struct rds_ib_tx *tx)
+{
+	if (tx->sq.mark.entries == tx->next)
+		return;
+	tx->sq.mark.entries = tx->next;
+	if (rds_ib_ring_used(&tx->sq.ring)) {
+		rds_ib_sq_last(&tx->sq)->mark.entries = tx->next;
+	} else {
+		tx->done = tx->next;
+		queue_work(rds_ib_wq, &tx->work);
+	}
+}
+
+static void close_frame(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (tx->frame.len) {
+		struct ib_send_wr *wr;
+
+		tx->sq.mark.staged = tx->frame.stage.tail;
+		wr = &rds_ib_sq_add(&tx->sq, IB_WR_SEND)->wr;
+		rds_ib_frame_finish(&tx->frame, wr);
+		rds_ib_sq_fence(&tx->sq, wr);
+		if (ep->fast)
+			wr->send_flags |= IB_SEND_SIGNALED;
+		rds_ib_count(tx_frames);
+	}
+	tx->frame_op_bytes = 0;
+	mark_posted(tx);
+}
+
+static bool post_control(struct rds_ib_endpoint *ep, struct rds_header *hdr)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (!rds_ib_credits_allow_control(&tx->credits) || !rds_ib_sq_room(&tx->sq) ||
+	    !rds_ib_frame_can_copy(&tx->frame, sizeof(*hdr)))
+		return false;
+	if (ack_due(tx))
+		rds_ib_count(ack_sent);
+	else if (rds_ib_credits_due(&tx->credits))
+		rds_ib_count(tx_credit_updates);
+	add_header(tx, hdr);
+	close_frame(ep);
+	return true;
+}
+
+static bool post_hello(struct rds_ib_endpoint *ep)
+{
+	struct rds_header hdr = {
+		.h_sequence = cpu_to_be64(ep->conn->incarnation),
+		.h_flags = RDS_IB_FLAG_HELLO,
+	};
+
+	ep->tx.hello_due = !post_control(ep, &hdr);
+	return !ep->tx.hello_due;
+}
+
+static bool post_map_piece(struct rds_ib_endpoint *ep)
+{
+	const struct rds_cong_map *map = ep->conn->path->cp_conn->c_lcong;
+	struct rds_header hdr = {
+		.h_len = cpu_to_be32(RDS_CONG_MAP_BYTES),
+		.h_flags = RDS_FLAG_CONG_BITMAP,
+	};
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr) + RDS_IB_CHUNK))
+		return false;
+	if (!tx->map_offset)
+		tx->map_due = false;
+	add_header(tx, &hdr);
+	rds_ib_frame_copy(&tx->frame, rds_ib_map_bytes(map, tx->map_offset), RDS_IB_CHUNK);
+	tx->map_offset = (tx->map_offset + RDS_IB_CHUNK) % RDS_CONG_MAP_BYTES;
+	close_frame(ep);
+	return true;
+}
+
+static void add_message_header(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
+{
+	const struct rds_message *rm = entry->rm;
+	struct rds_header hdr = rm->m_inc.i_hdr;
+	u64 cookie = rm->m_rdma_cookie;
+
+	if (entry->ask_ack)
+		hdr.h_flags |= RDS_FLAG_ACK_REQUIRED;
+	if (test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags))
+		hdr.h_flags |= RDS_FLAG_RETRANSMITTED;
+	if (rm->rdma.op_active) {
+		__be32 key = cpu_to_be32(rm->rdma.op_rkey);
+
+		rds_message_add_extension(&hdr, RDS_EXTHDR_RDMA, &key, sizeof(key));
+	} else if (cookie) {
+		rds_message_add_rdma_dest_extension(&hdr, lower_32_bits(cookie),
+						    upper_32_bits(cookie));
+	}
+	tx->sent_seq = rds_ib_seq(rm);
+	add_header(tx, &hdr);
+}
+
+/* The add_*() of a message return true once all of it is in a frame. */
+static bool add_copied(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
+{
+	struct scatterlist *sg = entry->rm->data.op_sg;
+	u32 len = rds_ib_payload_len(entry->rm);
+	void *bytes;
+
+	if (!rds_ib_frame_can_copy(&tx->frame, RDS_IB_HDR_SIZE + len))
+		return false;
+	add_message_header(tx, entry);
+	if (len) {
+		/* Less than a page is always in one piece. */
+		bytes = kmap_local_page(sg_page(sg));
+		rds_ib_frame_copy(&tx->frame, bytes + sg->offset, len);
+		kunmap_local(bytes);
+	}
+	return true;
+}
+
+static bool add_attached(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
+{
+	u32 len = rds_ib_frame_piece(&tx->frame, &tx->payload);
+
+	if (!len)
+		return false;
+	add_message_header(tx, entry);
+	rds_ib_frame_attach(&tx->frame, &tx->payload, len);
+	tx->mid_message = tx->payload.left;
+	return !tx->mid_message;
+}
+
+/* Have a silent operation acked, without a message. */
+static bool add_receipt_request(struct rds_ib_tx *tx, const struct rds_message *rm)
+{
+	struct rds_header hdr = {
+		.h_sequence = rm->m_inc.i_hdr.h_sequence,
+		.h_flags = RDS_FLAG_ACK_REQUIRED,
+	};
+
+	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr)))
+		return false;
+	tx->sent_seq = rds_ib_seq(rm);
+	add_header(tx, &hdr);
+	return true;
+}
+
+static bool add_message(struct rds_ib_endpoint *ep, const struct rds_ib_entry *entry)
+{
+	const struct rds_message *rm = entry->rm;
+
+	if (entry->refused)
+		return true;
+	if (rds_ib_is_silent(rm))
+		return !rds_ib_retires_on_ack(ep, rm) || add_receipt_request(&ep->tx, rm);
+	return rm->data.op_count ? add_attached(&ep->tx, entry) : add_copied(&ep->tx, entry);
+}
+
+/* See that the registrations up to @ticket come before what is posted next. */
+static bool keys_ready(struct rds_ib_endpoint *ep, u64 ticket)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (ticket <= tx->registered)
+		return true;
+	tx->registered = max(tx->registered, rds_ib_frmr_settled());
+	if (ticket > tx->registered && rds_ib_sq_claim_regs(&tx->sq, ep->dev))
+		tx->registered = tx->sq.regs.first + tx->sq.regs.count - 1;
+	if (ticket <= tx->registered || rds_ib_frmr_await(&tx->waiter, ticket))
+		return true;
+	rds_ib_count(tx_key_waits);
+	return false;
+}
+
+static bool map_payload(struct rds_ib_endpoint *ep, struct rds_message *rm)
+{
+	if (rds_ib_payload_len(rm) <= RDS_IB_COPY_MAX)
+		return true;
+	rm->data.op_count = rds_ib_map_sg(ep->dev->ib, rm->data.op_sg, rm->data.op_nents,
+					  DMA_TO_DEVICE);
+	if (!rm->data.op_count) {
+		rds_ib_count(tx_sg_mapping_failure);
+		/* It is sent again after the reset. */
+		rds_ib_endpoint_fail(ep, RDS_IB_NO_RESOURCES);
+		ep->tx.open = false;
+		return false;
+	}
+	ep->tx.payload = (struct rds_ib_cursor){ rm->data.op_sg, 0, rds_ib_payload_len(rm) };
+	return true;
+}
+
+static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+{
+	struct rds_message *rm = entry->rm;
+	u32 op_bytes = rm->rdma.op_active ? rm->rdma.op_bytes : 0;
+	struct rds_ib_tx *tx = &ep->tx;
+
+	/* The frame's messages should not wait for much more than their own operations. */
+	if (tx->frame.len && tx->frame_op_bytes + op_bytes > RDS_IB_BATCH_BYTES)
+		return false;
+	if (tx->peer_full || tx->map_due || !keys_ready(ep, entry->ticket) || !map_payload(ep, rm))
+		return false;
+
+	tx->frame_op_bytes += op_bytes;
+	tx->step = RDS_IB_STEP_RDMA;
+	if (!rds_ib_ops_start(ep, entry)) {
+		rds_ib_count(ops_refused);
+		entry->refused = true;
+		entry->status = RDS_RDMA_OTHER_ERROR;
+		tx->step = RDS_IB_STEP_MESSAGE;
+	}
+	return true;
+}
+
+/* Take the next entry as far as there is room. Return true if that was all the way. */
+static bool add_entry(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	struct rds_ib_entry *entry = rds_ib_entry_at(tx, tx->next);
+	struct rds_message *rm = entry->rm;
+
+	if (tx->step == RDS_IB_STEP_WAITING && !start_entry(ep, entry))
+		return false;
+	if (tx->step == RDS_IB_STEP_RDMA) {
+		if (rm->rdma.op_active && !rds_ib_rdma_post(ep, &rm->rdma))
+			return false;
+		tx->step = RDS_IB_STEP_ATOMIC;
+	}
+	if (tx->step == RDS_IB_STEP_ATOMIC) {
+		if (rm->atomic.op_active && !rds_ib_atomic_post(ep, &rm->atomic))
+			return false;
+		tx->step = RDS_IB_STEP_MESSAGE;
+	}
+	if (!add_message(ep, entry))
+		return false;
+	tx->step = RDS_IB_STEP_WAITING;
+	tx->backlog -= rds_ib_weight(rm);
+	tx->next++;
+	return true;
+}
+
+/* Fill one frame with messages. Return false if nothing came of it. */
+static bool post_messages(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	u32 requests = tx->sq.ring.tail;
+
+	while (tx->next != tx->queue.tail && add_entry(ep) && (ep->fast || !tx->frame.len))
+		;
+	close_frame(ep);
+	return tx->sq.ring.tail != requests;
+}
+
+static bool map_comes_next(const struct rds_ib_tx *tx)
+{
+	return (tx->map_due || tx->map_offset) && !tx->mid_message;
+}
+
+static bool has_work(const struct rds_ib_tx *tx)
+{
+	return map_comes_next(tx) || tx->next != tx->queue.tail;
+}
+
+static void post_data(struct rds_ib_endpoint *ep, bool release)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	bool wanted = release || !rds_ib_pump_gathers(tx);
+
+	release |= tx->done == tx->next;
+	while (tx->open && has_work(tx) && rds_ib_sq_room(&tx->sq)) {
+		if (!rds_ib_credits_allow_data(&tx->credits)) {
+			rds_ib_count(tx_throttle);
+			return;
+		}
+		if (map_comes_next(tx) ? !post_map_piece(ep) : !wanted || !post_messages(ep))
+			return;
+		/* Short of a release, what would not fill a frame goes on gathering. */
+		if (!release && tx->step == RDS_IB_STEP_WAITING && tx->backlog < tx->frame.max_len)
+			wanted = false;
+	}
+}
+
+/**
+ * rds_ib_pump - post whatever is due and has room
+ * @ep: the endpoint
+ * @release: also messages that could go on gathering
+ *
+ * Context: Process; may sleep. The send lock is held.
+ */
+void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	lockdep_assert_held(&tx->lock);
+	if (!tx->open)
+		return;
+	if (!tx->hello_due || post_hello(ep)) {
+		post_data(ep, release || control_due(tx));
+		if (control_due(tx))
+			post_control(ep, &(struct rds_header){});
+	}
+	rds_ib_sq_post(&tx->sq);
+	if (tx->sq.broken) {
+		tx->open = false;
+		rds_ib_endpoint_fail(ep, RDS_IB_POST_FAILED);
+	} else if (has_work(tx) && rds_ib_sq_idle(&tx->sq)) {
+		queue_delayed_work(rds_ib_wq, &tx->probe, PROBE_INTERVAL);
+	}
+}
+
+/*
+ * A sender that waits for credits has nothing in flight that would notice a
+ * dead peer. An empty WRITE does, and needs neither a credit nor a key.
+ */
+void rds_ib_pump_probe(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, tx.probe.work);
+	struct rds_ib_tx *tx = &ep->tx;
+
+	mutex_lock(&tx->lock);
+	/* On iWARP the passive side must not speak first. */
+	if (tx->open && has_work(tx) && rds_ib_sq_idle(&tx->sq) &&
+	    !(ep->dev->iwarp && tx->hello_due)) {
+		rds_ib_sq_add(&tx->sq, IB_WR_RDMA_WRITE);
+		rds_ib_pump(ep, false);
+	}
+	mutex_unlock(&tx->lock);
+}

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * READs, WRITEs and atomics: from mapping, through work requests, to the report.
+ *
+ * An operation may need more work requests than the send queue holds, so it is
+ * posted as room appears. One place is always left for the frame behind it.
+ * An operation that cannot be done is reported once, and its message dropped.
+ *
+ * The caller of everything but the sinks' set-up holds the send lock.
+ */
+#include "ib_endpoint.h"
+#include "ib_stats.h"
+
+/* rds_ib_sinks_free() undoes this, failed or not. Context: Process; may sleep. */
+int rds_ib_sinks_alloc(struct rds_ib_ops *ops, struct rds_ib_device *dev)
+{
+	rds_ib_ring_init(&ops->sink_ring, RDS_IB_SINKS);
+	for (int i = 0; dev->iwarp && i < RDS_IB_SINKS; i++) {
+		struct ib_mr *mr = ib_alloc_mr(dev->pd, IB_MR_TYPE_MEM_REG, dev->limits.mr_pages);
+
+		if (IS_ERR(mr))
+			return PTR_ERR(mr);
+		ops->sinks[i] = mr;
+	}
+	return 0;
+}
+
+void rds_ib_sinks_free(struct rds_ib_ops *ops)
+{
+	for (int i = 0; i < RDS_IB_SINKS && ops->sinks[i]; i++)
+		ib_dereg_mr(ops->sinks[i]);
+}
+
+static enum dma_data_direction direction_of(const struct rm_rdma_op *op)
+{
+	return op->op_write ? DMA_TO_DEVICE : DMA_FROM_DEVICE;
+}
+
+static bool is_masked(const struct rm_atomic_op *op)
+{
+	if (op->op_type == RDS_ATOMIC_TYPE_CSWP)
+		return (op->op_m_cswp.compare_mask & op->op_m_cswp.swap_mask) != U64_MAX;
+	return op->op_m_fadd.nocarry_mask;
+}
+
+static bool start_atomic(struct rds_ib_device *dev, struct rds_ib_entry *entry)
+{
+	const struct rm_atomic_op *op = &entry->rm->atomic;
+	unsigned int needs = is_masked(op) ? RDS_IB_ATOMICS_MASKED : RDS_IB_ATOMICS_PLAIN;
+
+	if (!(READ_ONCE(dev->loopback.atomics) & needs) ||
+	    !IS_ALIGNED(op->op_remote_addr, sizeof(u64)))
+		return false;
+	entry->atomic_mapped = !!rds_ib_map_sg(dev->ib, op->op_sg, 1, DMA_FROM_DEVICE);
+	return entry->atomic_mapped;
+}
+
+static bool start_rdma(struct rds_ib_endpoint *ep, struct rm_rdma_op *op)
+{
+	op->op_count = rds_ib_map_sg(ep->dev->ib, op->op_sg, op->op_nents, direction_of(op));
+	if (!op->op_count) {
+		rds_ib_count(tx_sg_mapping_failure);
+		return false;
+	}
+	ep->tx.ops.local = (struct rds_ib_cursor){ .sg = op->op_sg, .left = op->op_bytes };
+	ep->tx.ops.remote_addr = op->op_remote_addr;
+	if (op->op_write)
+		this_cpu_add(rds_stats.s_send_rdma_bytes, op->op_bytes);
+	else
+		this_cpu_add(rds_stats.s_recv_rdma_bytes, op->op_bytes);
+	return true;
+}
+
+/* Map the operations of the next entry, if any. Return false if they must be refused. */
+bool rds_ib_ops_start(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+{
+	struct rds_message *rm = entry->rm;
+
+	return (!rm->atomic.op_active || start_atomic(ep->dev, entry)) &&
+	       (!rm->rdma.op_active || start_rdma(ep, &rm->rdma));
+}
+
+static union rds_ib_wr *add_request(struct rds_ib_tx *tx, enum ib_wr_opcode opcode)
+{
+	union rds_ib_wr *request = rds_ib_sq_add(&tx->sq, opcode);
+	struct rds_ib_slot *slot = rds_ib_sq_last(&tx->sq);
+
+	slot->is_op = true;
+	slot->entry = tx->next;
+	return request;
+}
+
+/* Add a transfer of @len bytes at the remote position, still without its local side. */
+static struct ib_send_wr *add_transfer(struct rds_ib_tx *tx, const struct rm_rdma_op *op,
+				       enum ib_wr_opcode opcode, u32 len)
+{
+	struct ib_rdma_wr *rdma = &add_request(tx, opcode)->rdma;
+
+	rdma->rkey = op->op_rkey;
+	rdma->remote_addr = tx->ops.remote_addr;
+	tx->ops.remote_addr += len;
+	if (!op->op_write) {
+		tx->sq.reads_unfenced = true;
+		tx->sq.fence_asked |= op->op_fence;
+	}
+	return &rdma->wr;
+}
+
+static struct ib_send_wr *add_scattered(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op,
+					enum ib_wr_opcode opcode, u32 max_sge)
+{
+	struct rds_ib_cursor *local = &ep->tx.ops.local;
+	u32 len = rds_ib_cursor_reach(local, max_sge);
+	struct ib_send_wr *wr = add_transfer(&ep->tx, op, opcode, len);
+
+	wr->num_sge = rds_ib_cursor_take(local, len, ep->dev->pd->local_dma_lkey, wr->sg_list);
+	return wr;
+}
+
+static void add_write(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
+{
+	struct ib_send_wr *wr = add_scattered(ep, op, IB_WR_RDMA_WRITE, ep->dev->limits.send_sge);
+
+	/*
+	 * An iWARP provider may lend an unsignalled buffer to TCP beyond the next
+	 * completion, and may complete a signalled one before an earlier READ.
+	 */
+	if (ep->dev->iwarp)
+		wr->send_flags |= IB_SEND_SIGNALED;
+	if (ep->dev->iwarp || ep->tx.sq.fence_asked)
+		rds_ib_sq_fence(&ep->tx.sq, wr);
+}
+
+/* Map as much as one MR takes, up to the next gap in the buffers. */
+static bool map_sink(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op, struct ib_mr *sink)
+{
+	const struct rds_ib_cursor *local = &ep->tx.ops.local;
+	u32 segments = min_t(u32, op->op_count - (local->sg - op->op_sg), ep->dev->limits.mr_pages);
+	unsigned int offset = local->offset;
+
+	ib_update_fast_reg_key(sink, (u8)ib_inc_rkey(sink->rkey));
+	return ib_map_mr_sg(sink, local->sg, segments, &offset, PAGE_SIZE) >= 0 && sink->length;
+}
+
+/* iWARP delivers a READ's data like a peer's WRITE: into one region, by its key. */
+static void add_read_into_sink(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	struct rds_ib_ring *ring = &tx->ops.sink_ring;
+	struct ib_mr *sink = tx->ops.sinks[rds_ib_ring_index(ring, ring->tail)];
+	struct ib_send_wr *read;
+	struct ib_reg_wr *reg;
+
+	if (!map_sink(ep, op, sink)) {
+		tx->sq.broken = true;
+		return;
+	}
+	reg = &add_request(tx, IB_WR_REG_MR)->reg;
+	reg->mr = sink;
+	reg->key = sink->rkey;
+	reg->access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE;
+
+	tx->sq.mark.sinks = ++ring->tail;
+	read = add_transfer(tx, op, IB_WR_RDMA_READ_WITH_INV, sink->length);
+	read->ex.invalidate_rkey = sink->lkey;
+	read->sg_list[0] = (struct ib_sge){ sink->iova, sink->length, sink->lkey };
+	read->num_sge = 1;
+	rds_ib_cursor_skip(&tx->ops.local, sink->length);
+}
+
+/* Add work requests for the next entry's READ or WRITE. Return true when that was all. */
+bool rds_ib_rdma_post(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
+{
+	bool needs_sink = ep->dev->iwarp && !op->op_write;
+	struct rds_ib_tx *tx = &ep->tx;
+
+	while (tx->ops.local.left) {
+		if (rds_ib_sq_room(&tx->sq) < 2 + needs_sink ||
+		    (needs_sink && !rds_ib_ring_room(&tx->ops.sink_ring)))
+			return false;
+		if (op->op_write)
+			add_write(ep, op);
+		else if (needs_sink)
+			add_read_into_sink(ep, op);
+		else
+			add_scattered(ep, op, IB_WR_RDMA_READ, ep->dev->limits.read_sge);
+	}
+	return true;
+}
+
+static struct ib_atomic_wr *add_swap(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
+{
+	struct ib_atomic_wr *atomic = &add_request(tx, is_masked(op) ?
+		IB_WR_MASKED_ATOMIC_CMP_AND_SWP : IB_WR_ATOMIC_CMP_AND_SWP)->atomic;
+
+	atomic->compare_add = op->op_m_cswp.compare;
+	atomic->compare_add_mask = op->op_m_cswp.compare_mask;
+	atomic->swap = op->op_m_cswp.swap;
+	atomic->swap_mask = op->op_m_cswp.swap_mask;
+	rds_ib_count(atomic_cswp);
+	return atomic;
+}
+
+static struct ib_atomic_wr *add_sum(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
+{
+	struct ib_atomic_wr *atomic = &add_request(tx, is_masked(op) ?
+		IB_WR_MASKED_ATOMIC_FETCH_AND_ADD : IB_WR_ATOMIC_FETCH_AND_ADD)->atomic;
+
+	atomic->compare_add = op->op_m_fadd.add;
+	atomic->compare_add_mask = op->op_m_fadd.nocarry_mask;
+	rds_ib_count(atomic_fadd);
+	return atomic;
+}
+
+/* Add the next entry's atomic. Return false if there is no room. */
+bool rds_ib_atomic_post(struct rds_ib_endpoint *ep, const struct rm_atomic_op *op)
+{
+	struct rds_ib_cursor result = { .sg = op->op_sg, .left = sizeof(u64) };
+	struct rds_ib_tx *tx = &ep->tx;
+	struct ib_atomic_wr *atomic;
+
+	if (rds_ib_sq_room(&tx->sq) < 2)
+		return false;
+	atomic = op->op_type == RDS_ATOMIC_TYPE_CSWP ? add_swap(tx, op) : add_sum(tx, op);
+	atomic->rkey = op->op_rkey;
+	atomic->remote_addr = op->op_remote_addr;
+	atomic->wr.num_sge = rds_ib_cursor_take(&result, result.left, ep->dev->pd->local_dma_lkey,
+						atomic->wr.sg_list);
+	if (tx->sq.fence_asked)
+		rds_ib_sq_fence(&tx->sq, &atomic->wr);
+	tx->sq.reads_unfenced = true;
+	return true;
+}
+
+/*
+ * The socket layer reports on request only, so RDS_RECVERR is turned into one.
+ * After a success it is cleared, or a reset before the ack would report a drop.
+ */
+static void settle_recverr(struct rds_message *rm, bool failed)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(&rm->m_rs_lock, flags);
+	if (failed) {
+		rm->rdma.op_notify |= rm->rdma.op_recverr;
+		rm->atomic.op_notify |= rm->atomic.op_recverr;
+	}
+	rm->rdma.op_recverr = 0;
+	spin_unlock_irqrestore(&rm->m_rs_lock, flags);
+}
+
+/* Unmap and report the operations of an entry that the device has finished with. */
+void rds_ib_ops_finish(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry, int status)
+{
+	struct rds_message *rm = entry->rm;
+	struct rm_rdma_op *op = &rm->rdma;
+
+	if (op->op_count)
+		rds_ib_unmap_sg(ep->dev->ib, op->op_sg, op->op_nents, direction_of(op));
+	op->op_count = 0;
+	if (entry->atomic_mapped)
+		rds_ib_unmap_sg(ep->dev->ib, rm->atomic.op_sg, 1, DMA_FROM_DEVICE);
+
+	if (op->op_recverr || rm->atomic.op_recverr)
+		settle_recverr(rm, status != RDS_RDMA_SUCCESS);
+	if (op->op_notify)
+		rds_rdma_send_complete(rm, status);
+	if (rm->atomic.op_notify)
+		rds_atomic_send_complete(rm, status);
+	rds_message_unmapped(rm);
+}

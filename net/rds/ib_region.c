@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Memory regions as the socket layer asks for them, and when their keys die.
+ *
+ * The socket layer calls free_mr only when no message refers to the region any
+ * more, which a dead link can put off for ever. So a key is revoked without
+ * waiting for that when its one use is over, and when its socket is closed.
+ */
+#include <linux/hashtable.h>
+
+#include "ib_config.h"
+#include "ib_conn.h"
+#include "ib_device.h"
+#include "ib_key.h"
+#include "ib_region.h"
+
+/* A socket that holds regions. Older socket layers do not keep it alive for them. */
+struct rds_ib_owner {
+	struct hlist_node hash_node;
+	struct list_head node;
+	struct sock *sk;
+	struct list_head regions;
+};
+
+/* Guards the owners and their lists. Taken with BHs off, before a pool's lock. */
+static DEFINE_SPINLOCK(owner_lock);
+static DEFINE_HASHTABLE(owner_table, 10);
+static LIST_HEAD(open_owners);
+
+static struct rds_ib_owner *find_owner_locked(struct sock *sk)
+{
+	struct rds_ib_owner *owner;
+
+	hash_for_each_possible(owner_table, owner, hash_node, (unsigned long)sk)
+		if (owner->sk == sk)
+			return owner;
+	return NULL;
+}
+
+/* Record that @sk holds @mr. Takes @spare, in case the socket is no owner yet. */
+static void adopt(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare)
+{
+	spin_lock_bh(&owner_lock);
+	mr->owner = find_owner_locked(sk);
+	if (!mr->owner) {
+		swap(mr->owner, spare);
+		sock_hold(sk);
+		mr->owner->sk = sk;
+		INIT_LIST_HEAD(&mr->owner->regions);
+		hash_add(owner_table, &mr->owner->hash_node, (unsigned long)sk);
+		list_add(&mr->owner->node, &open_owners);
+	}
+	list_add(&mr->owner_node, &mr->owner->regions);
+	spin_unlock_bh(&owner_lock);
+	kfree(spare);
+}
+
+/* Take @mr from its owner and put it, in one step as far as a close can see. */
+static void disown(struct rds_ib_mr *mr, bool urgent)
+{
+	struct rds_ib_owner *owner = mr->owner;
+	bool last;
+
+	spin_lock_bh(&owner_lock);
+	list_del(&mr->owner_node);
+	rds_ib_mr_put(mr, urgent);
+	last = list_empty(&owner->regions);
+	if (last) {
+		hash_del(&owner->hash_node);
+		list_del(&owner->node);
+	}
+	spin_unlock_bh(&owner_lock);
+	if (last) {
+		sock_put(owner->sk);
+		kfree(owner);
+	}
+}
+
+static void revoke_closed_owners(void)
+{
+	struct rds_ib_owner *owner, *next;
+	struct rds_ib_mr *mr;
+
+	spin_lock_bh(&owner_lock);
+	list_for_each_entry_safe(owner, next, &open_owners, node) {
+		if (!sock_flag(owner->sk, SOCK_DEAD))
+			continue;
+		list_del_init(&owner->node);
+		list_for_each_entry(mr, &owner->regions, owner_node)
+			rds_ib_mr_revoke(mr, false);
+	}
+	spin_unlock_bh(&owner_lock);
+}
+
+static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,
+				      struct scatterlist *sg, u32 nr_pages, u32 offset, u32 len)
+{
+	struct rds_ib_address addr = {
+		.ip = rs->rs_bound_sin6.sin6_addr,
+		.scope = rs->rs_bound_sin6.sin6_scope_id,
+	};
+	const struct rds_ib_mr_backend *backend = &rds_ib_fmr_backend;
+	struct rds_ib_device *dev = NULL;
+	struct rds_ib_mr *mr;
+	int ret;
+
+	if (conn) {
+		dev = rds_ib_conn_enter_device(rds_ib_conn_of(conn));
+		if (READ_ONCE(rds_ib_config.prefer_frmr))
+			backend = &rds_ib_frmr_backend;
+	}
+	dev = dev ?: rds_ib_device_enter_by_address(&addr);
+	if (!dev)
+		return ERR_PTR(-ENODEV);
+	ret = rds_ib_loopback_prepare(dev, &addr);
+	if (ret)
+		mr = ERR_PTR(ret == -ENOMEM ? ret : -ENODEV);
+	else
+		mr = rds_ib_mr_register(dev, backend, sg, nr_pages, offset, len);
+	rds_ib_device_leave(dev);
+	return mr;
+}
+
+/**
+ * rds_ib_get_mr - the transport's get_mr
+ * @sg: whole pinned pages; ours on success
+ * @nr_pages: how many
+ * @rs: the socket, which is bound
+ * @key: receives the key. It lies in the socket layer's struct rds_mr
+ * @conn: for RDS_CMSG_RDMA_MAP, the message's connection, in any state
+ * @start: the region's user address
+ * @len: its length
+ * @needs_paging: the memory cannot be pinned
+ *
+ * Context: Process; may sleep.
+ * Return: a handle for the other calls, or an ERR_PTR.
+ */
+void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_sock *rs, u32 *key,
+		    struct rds_connection *conn, u64 start, u64 len, int needs_paging)
+{
+	const struct rds_mr *request = container_of(key, struct rds_mr, r_key);
+	struct rds_ib_owner *spare;
+	struct rds_ib_mr *mr;
+
+	if (needs_paging)
+		return ERR_PTR(-EOPNOTSUPP);
+	spare = kmalloc(sizeof(*spare), GFP_KERNEL);
+	if (!spare)
+		return ERR_PTR(-ENOMEM);
+	mr = register_for(rs, conn, sg, nr_pages, offset_in_page(start), len);
+	if (IS_ERR(mr)) {
+		kfree(spare);
+		return mr;
+	}
+	mr->use_once = request->r_use_once;
+	mr->invalidate_on_use = request->r_invalidate;
+	adopt(mr, &rs->rs_sk, spare);
+	*key = mr->key;
+	return mr;
+}
+
+/* Another transport's receive path can name our keys too, with BHs off. */
+static bool may_sleep(void)
+{
+	return in_task() && !in_softirq();
+}
+
+/**
+ * rds_ib_sync_mr - the transport's sync_mr
+ * @handle: the region
+ * @direction: DMA_FROM_DEVICE means that a peer's operation on it is over, and
+ *	that the message which says so is about to be delivered
+ *
+ * Context: sendmsg, a receive completion, or softirq. Sleeps in the first two
+ * if the region is use-once and asks to be invalidated.
+ */
+void rds_ib_sync_mr(void *handle, int direction)
+{
+	struct rds_ib_mr *mr = handle;
+
+	rds_ib_mr_sync(mr, direction);
+	if (direction != DMA_FROM_DEVICE || !mr->use_once)
+		return;
+	rds_ib_mr_revoke(mr, mr->invalidate_on_use);
+	if (mr->invalidate_on_use && may_sleep())
+		rds_ib_pool_flush_urgent(mr->pool);
+}
+
+/**
+ * rds_ib_free_mr - the transport's free_mr
+ * @handle: the region; it passes to its pool
+ * @invalidate: the key should be dead on return
+ *
+ * Only a system call waits for that. A kernel thread may be the very one that
+ * a registration needs in order to settle, and has no application to answer to.
+ *
+ * Context: Process or softirq.
+ */
+void rds_ib_free_mr(void *handle, int invalidate)
+{
+	struct rds_ib_mr *mr = handle;
+	struct rds_ib_pool *pool = mr->pool;
+	bool wait = invalidate && may_sleep() && !(current->flags & PF_KTHREAD);
+
+	if (wait)
+		kref_get(&pool->dev->kref);
+	rds_ib_key_return(mr);
+	disown(mr, invalidate);
+	if (wait) {
+		rds_ib_pool_flush_urgent(pool);
+		rds_ib_device_put(pool->dev);
+	}
+}
+
+/**
+ * rds_ib_flush_mrs - the transport's flush_mrs, for every close and for cookie 0
+ *
+ * On return the keys of all regions freed so far, and of all closed sockets, are dead.
+ *
+ * Context: Process; sleeps.
+ */
+void rds_ib_flush_mrs(void)
+{
+	struct rds_ib_device *dev;
+
+	revoke_closed_owners();
+	rds_ib_for_each_device(dev)
+		for (int id = 0; id < RDS_IB_POOLS; id++)
+			rds_ib_pool_flush(&dev->pools[id]);
+}

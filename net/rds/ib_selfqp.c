@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A QP whose other end is on the same port, so that nothing on it ever waits
+ * for a peer. It runs one chain of work requests at a time.
+ *
+ * On InfiniBand and RoCE it is connected to itself, which needs no CM and no
+ * working link. iWARP needs a TCP connection, and so a second QP.
+ */
+#include <rdma/ib_cache.h>
+#include <rdma/rdma_cm.h>
+
+#include "ib_cq.h"
+#include "ib_device.h"
+#include "ib_selfqp.h"
+#include "ib_verbs.h"
+
+#define STEP_TIMEOUT_MS		5000
+#define ACK_TIMEOUT_67_MS	14
+
+struct rds_ib_selfqp {
+	struct rds_ib_device *dev;
+	struct rds_ib_cq cq;
+	struct ib_qp *qp;
+
+	struct completion chain_done;
+	enum ib_wc_status chain_status;
+
+	/* iWARP only; @qp is then the active id's */
+	struct rdma_cm_id *active;
+	struct rdma_cm_id *passive;
+	struct completion event_came;
+	enum rdma_cm_event_type event;
+};
+
+u32 rds_ib_selfqp_depth(const struct rds_ib_device *dev)
+{
+	return min(RDS_IB_SELFQP_DEPTH, dev->limits.queue);
+}
+
+static void chain_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+{
+	struct rds_ib_selfqp *self = container_of(cq, struct rds_ib_selfqp, cq);
+
+	if (!self->chain_status)
+		self->chain_status = wc->status;
+	if (index == RDS_IB_MR_LAST)
+		complete(&self->chain_done);
+}
+
+static struct ib_qp_init_attr qp_attributes(struct rds_ib_selfqp *self)
+{
+	return (struct ib_qp_init_attr){
+		.send_cq = self->cq.cq,
+		.recv_cq = self->cq.cq,
+		.cap.max_send_wr = rds_ib_selfqp_depth(self->dev) + 1,
+		.cap.max_recv_wr = 1,
+		.cap.max_send_sge = 1,
+		.cap.max_recv_sge = 1,
+		.sq_sig_type = IB_SIGNAL_REQ_WR,
+		.qp_type = IB_QPT_RC,
+	};
+}
+
+static int path_to_self(struct rdma_ah_attr *path, const struct ib_gid_attr *gid)
+{
+	union ib_gid own = gid->gid;
+	struct ib_port_attr port;
+	int ret;
+
+	path->type = rdma_ah_find_type(gid->device, gid->port_num);
+	rdma_ah_set_port_num(path, gid->port_num);
+	rdma_ah_set_grh(path, &own, 0, gid->index, 1, 0);
+	if (path->type == RDMA_AH_ATTR_TYPE_ROCE)
+		return rdma_read_gid_l2_fields(gid, NULL, rdma_ah_retrieve_dmac(path));
+
+	ret = ib_query_port(gid->device, gid->port_num, &port);
+	if (!ret)
+		rdma_ah_set_dlid(path, port.lid);
+	return ret;
+}
+
+static int make_ready(struct ib_qp *qp, const struct ib_gid_attr *gid)
+{
+	static const int masks[] = {
+		[IB_QPS_INIT] = IB_QP_PORT | IB_QP_PKEY_INDEX | IB_QP_ACCESS_FLAGS,
+		[IB_QPS_RTR] = IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN |
+			       IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER,
+		[IB_QPS_RTS] = IB_QP_SQ_PSN | IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
+			       IB_QP_MAX_QP_RD_ATOMIC,
+	};
+	struct ib_qp_attr attr = {
+		.port_num = gid->port_num,
+		.qp_access_flags = IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC,
+		.path_mtu = IB_MTU_256,
+		.dest_qp_num = qp->qp_num,
+		.max_dest_rd_atomic = 1,
+		.max_rd_atomic = 1,
+		.timeout = ACK_TIMEOUT_67_MS,
+		.retry_cnt = 3,
+	};
+	int ret = path_to_self(&attr.ah_attr, gid);
+
+	for (int state = IB_QPS_INIT; !ret && state <= IB_QPS_RTS; state++) {
+		attr.qp_state = state;
+		ret = ib_modify_qp(qp, &attr, IB_QP_STATE | masks[state]);
+	}
+	return ret;
+}
+
+static int connect_directly(struct rds_ib_selfqp *self, const struct ib_gid_attr *gid)
+{
+	struct ib_qp_init_attr attr = qp_attributes(self);
+	struct ib_qp *qp = ib_create_qp(self->dev->pd, &attr);
+	int ret;
+
+	if (IS_ERR(qp))
+		return PTR_ERR(qp);
+	ret = make_ready(qp, gid);
+	if (ret)
+		ib_destroy_qp(qp);
+	else
+		self->qp = qp;
+	return ret;
+}
+
+static int on_active_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
+{
+	struct rds_ib_selfqp *self = id->context;
+
+	self->event = event->event;
+	complete(&self->event_came);
+	return 0;
+}
+
+static int on_passive_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
+{
+	struct rds_ib_selfqp *self = id->context;
+	struct rdma_conn_param param = { .responder_resources = 1, .initiator_depth = 1 };
+	struct ib_qp_init_attr attr;
+	struct in6_addr own;
+
+	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
+		return 0;
+	/* The listener can be reached from outside for a moment. */
+	rdma_ip2gid((struct sockaddr *)&id->route.addr.src_addr, (union ib_gid *)&own);
+	if (self->passive || !rds_ib_address_is(&own, &id->route.addr.dst_addr))
+		return -ECONNREFUSED;
+
+	self->passive = id;
+	attr = qp_attributes(self);
+	if (rdma_create_qp(id, self->dev->pd, &attr) || rdma_accept(id, &param))
+		rdma_reject(id, NULL, 0, 0);
+	return 0;
+}
+
+static int await_event(struct rds_ib_selfqp *self, enum rdma_cm_event_type expected)
+{
+	if (!wait_for_completion_timeout(&self->event_came, msecs_to_jiffies(STEP_TIMEOUT_MS)))
+		return -ETIMEDOUT;
+	return self->event == expected ? 0 : -ENETUNREACH;
+}
+
+static int dial(struct rds_ib_selfqp *self, struct sockaddr *from, struct sockaddr *to)
+{
+	struct rdma_conn_param param = { .responder_resources = 1, .initiator_depth = 1 };
+	struct ib_qp_init_attr attr = qp_attributes(self);
+	struct rdma_cm_id *id;
+	int ret;
+
+	id = rdma_create_id(&init_net, on_active_event, self, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(id))
+		return PTR_ERR(id);
+	self->active = id;
+	ret = rdma_resolve_addr(id, from, to, STEP_TIMEOUT_MS) ?:
+	      await_event(self, RDMA_CM_EVENT_ADDR_RESOLVED) ?:
+	      rdma_resolve_route(id, STEP_TIMEOUT_MS) ?:
+	      await_event(self, RDMA_CM_EVENT_ROUTE_RESOLVED) ?:
+	      rdma_create_qp(id, self->dev->pd, &attr) ?:
+	      rdma_connect(id, &param) ?:
+	      await_event(self, RDMA_CM_EVENT_ESTABLISHED);
+	if (!ret)
+		self->qp = id->qp;
+	return ret;
+}
+
+static int connect_by_cm(struct rds_ib_selfqp *self, const struct rds_ib_address *addr)
+{
+	struct sockaddr_storage own;
+	struct rdma_cm_id *listener;
+	int ret;
+
+	listener = rdma_create_id(&init_net, on_passive_event, self, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(listener))
+		return PTR_ERR(listener);
+	rds_ib_address_to_sockaddr(addr, 0, &own);
+	ret = rdma_bind_addr(listener, (struct sockaddr *)&own) ?:
+	      rdma_listen(listener, 1) ?:
+	      dial(self, (struct sockaddr *)&own, (struct sockaddr *)&listener->route.addr.src_addr);
+	rdma_destroy_id(listener);
+	return ret;
+}
+
+static int connect_qp(struct rds_ib_selfqp *self, const struct rds_ib_address *addr)
+{
+	const struct ib_gid_attr *gid = rds_ib_address_gid(addr, self->dev->ib);
+	int ret;
+
+	if (!gid)
+		return -EADDRNOTAVAIL;
+	ret = self->dev->iwarp ? connect_by_cm(self, addr) : connect_directly(self, gid);
+	rdma_put_gid_attr(gid);
+	return ret;
+}
+
+/**
+ * rds_ib_selfqp_create - make a QP that is connected within a device
+ * @dev: the device
+ * @addr: one of its addresses
+ *
+ * Context: Process; sleeps. Not in a CM handler.
+ * Return: the QP, ready to send, or an ERR_PTR.
+ */
+struct rds_ib_selfqp *rds_ib_selfqp_create(struct rds_ib_device *dev,
+					   const struct rds_ib_address *addr)
+{
+	struct rds_ib_selfqp *self = kzalloc(sizeof(*self), GFP_KERNEL);
+	int ret;
+
+	if (!self)
+		return ERR_PTR(-ENOMEM);
+	self->dev = dev;
+	init_completion(&self->chain_done);
+	init_completion(&self->event_came);
+	self->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, chain_done };
+
+	/* In softirq, so that no blocked worker can hold up a completion */
+	ret = rds_ib_cq_open(&self->cq, dev->ib, rds_ib_selfqp_depth(dev) + 1, IB_POLL_SOFTIRQ) ?:
+	      connect_qp(self, addr);
+	if (ret) {
+		rds_ib_selfqp_destroy(self);
+		return ERR_PTR(ret);
+	}
+	return self;
+}
+
+/**
+ * rds_ib_selfqp_run - post a chain and wait for its end
+ * @self: the QP, which the caller has to itself
+ * @first: the chain; wr_ids and flags are filled in
+ *
+ * After a failure any part of the chain may have run or may still be running,
+ * until the caller has destroyed the QP.
+ *
+ * Context: Process; sleeps.
+ * Return: 0; -EIO if the device refused or failed a request; -EAGAIN if the QP
+ * broke or fell silent for some other reason.
+ */
+int rds_ib_selfqp_run(struct rds_ib_selfqp *self, struct ib_send_wr *first)
+{
+	int ret;
+
+	rds_ib_cq_label_chain(&self->cq, first);
+	ret = rds_ib_post_mr_work(self->qp, first);
+	if (ret)
+		return ret == -ENOMEM || ret == -ENOTCONN ? -EAGAIN : -EIO;
+	if (!wait_for_completion_timeout(&self->chain_done, msecs_to_jiffies(STEP_TIMEOUT_MS)))
+		return -EAGAIN;
+
+	switch (self->chain_status) {
+	case IB_WC_SUCCESS:
+		return 0;
+	case IB_WC_WR_FLUSH_ERR:
+	case IB_WC_RETRY_EXC_ERR:
+		return -EAGAIN;
+	default:
+		return -EIO;
+	}
+}
+
+static void hang_up(struct rdma_cm_id *id)
+{
+	if (!id)
+		return;
+	if (id->qp)
+		rdma_destroy_qp(id);
+	rdma_destroy_id(id);
+}
+
+/**
+ * rds_ib_selfqp_destroy - end all work on the QP and free it
+ * @self: the QP
+ *
+ * Context: Process; sleeps. Not in a CM handler.
+ */
+void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
+{
+	if (self->qp)
+		ib_drain_sq(self->qp);
+	if (self->qp && !self->active)
+		ib_destroy_qp(self->qp);
+	hang_up(self->active);
+	hang_up(self->passive);
+	rds_ib_cq_close(&self->cq);
+	kfree(self);
+}

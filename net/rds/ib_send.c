@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The sending half of an endpoint, and the events that drive it.
+ *
+ * The socket layer's messages are taken whole into a queue, by reference. From
+ * there ib_pump.c posts them, at once on an idle connection and otherwise when
+ * a completion, a credit or enough company comes; ib_retire.c lets go of them.
+ * None of that goes through rds_send_xmit(), which fails while another CPU is
+ * sending. The queue dies with the QP, and the socket layer resends what was
+ * not acked.
+ */
+#include "ib_endpoint.h"
+#include "ib_pump.h"
+#include "ib_retire.h"
+#include "ib_stats.h"
+
+/* A close discards what was not taken, so take more than stock's 256 fragments. */
+#define QUEUE_ENTRIES	1024
+#define QUEUE_BYTES	SZ_2M
+
+static struct rds_ib_endpoint *sending_endpoint(struct rds_conn_path *path)
+{
+	struct rds_ib_conn *ic = path->cp_transport_data;
+
+	/* The path is up, and shutdown waits for RDS_IN_XMIT. */
+	return rcu_dereference_protected(ic->ep, true);
+}
+
+static bool sndbuf_half_full(const struct rds_message *rm)
+{
+	const struct rds_sock *rs = READ_ONCE(rm->m_rs);
+
+	/* sk_sndbuf is twice what the socket may have unacked. */
+	return rs && READ_ONCE(rs->rs_snd_bytes) >= READ_ONCE(rs->rs_sk.sk_sndbuf) / 4;
+}
+
+static bool needs_prompt_ack(const struct rds_ib_endpoint *ep, const struct rds_message *rm)
+{
+	/* The socket layer withholds free_mr until the key's message is acked. */
+	if (rm->m_rdma_cookie || rds_ib_retires_on_ack(ep, rm))
+		return true;
+	if (!test_bit(RDS_MSG_ACK_REQUIRED, &rm->m_flags))
+		return false;
+	/* The routine request is not worth a frame where grants bring acks anyway. */
+	return !ep->fast || test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags) || sndbuf_half_full(rm);
+}
+
+static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	rds_message_addref(rm);
+	*rds_ib_entry_at(tx, tx->queue.tail++) = (struct rds_ib_entry){
+		.rm = rm,
+		.ticket = rds_ib_frmr_issued(),
+		.ask_ack = needs_prompt_ack(ep, rm),
+	};
+	tx->held_bytes += rds_ib_payload_len(rm);
+	tx->held_keys += !!rm->m_rdma_cookie;
+	tx->backlog += rds_ib_weight(rm);
+	/* After a reset the socket layer would execute it again. */
+	if (rm->atomic.op_active)
+		set_bit(RDS_MSG_FLUSH, &rm->m_flags);
+}
+
+/* Take a message with its operations, at the socket layer's last call for it. */
+static int take(struct rds_connection *conn, struct rds_message *rm)
+{
+	struct rds_ib_endpoint *ep = sending_endpoint(conn->c_path);
+	struct rds_ib_tx *tx = &ep->tx;
+	int ret = 0;
+
+	mutex_lock(&tx->lock);
+	if (tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES) {
+		enqueue(ep, rm);
+		tx->kick |= !rds_ib_pump_gathers(tx);
+	} else {
+		rds_ib_count(tx_ring_full);
+		tx->stalled = true;
+		/* The socket layer would hold a new map back behind this message. */
+		if (!conn->c_loopback && test_and_clear_bit(0, &conn->c_map_queued)) {
+			tx->map_due = true;
+			tx->kick = true;
+		}
+		ret = -ENOMEM;
+	}
+	mutex_unlock(&tx->lock);
+	return ret;
+}
+
+/* The map is read when its turn comes, ahead of the queue, so the message is not needed. */
+static int take_map(struct rds_connection *conn, struct rds_message *rm)
+{
+	struct rds_ib_tx *tx = &sending_endpoint(conn->c_path)->tx;
+	int len = RDS_IB_HDR_SIZE;
+
+	if (conn->c_loopback) {
+		/* Both ends share the live map. */
+		rds_cong_map_updated(conn->c_fcong, U64_MAX);
+	} else {
+		mutex_lock(&tx->lock);
+		tx->map_due = true;
+		tx->kick = true;
+		mutex_unlock(&tx->lock);
+	}
+	for (unsigned int i = 0; i < rm->data.op_nents; i++)
+		len += rm->data.op_sg[i].length;
+	return len;
+}
+
+/*
+ * The transport's xmit, xmit_rdma and xmit_atomic. A message is taken whole or
+ * not at all, so the offsets are always 0.
+ * Context: Process, under RDS_IN_XMIT; may sleep. Take the send lock.
+ */
+int rds_ib_xmit(struct rds_connection *conn, struct rds_message *rm, unsigned int hdr_off,
+		unsigned int sg, unsigned int off)
+{
+	if (rm->m_inc.i_hdr.h_flags & RDS_FLAG_CONG_BITMAP)
+		return take_map(conn, rm);
+	return take(conn, rm) ?: RDS_IB_HDR_SIZE + rds_ib_payload_len(rm);
+}
+
+int rds_ib_xmit_rdma(struct rds_connection *conn, struct rm_rdma_op *op)
+{
+	struct rds_message *rm = container_of(op, struct rds_message, rdma);
+
+	return rds_ib_is_silent(rm) && !rm->atomic.op_active ? take(conn, rm) : 0;
+}
+
+int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op)
+{
+	struct rds_message *rm = container_of(op, struct rds_message, atomic);
+	struct rds_ib_address local = { conn->c_laddr, conn->c_bound_if };
+	struct rds_ib_device *dev = rds_ib_conn_enter_device(rds_ib_conn_of(conn));
+
+	if (dev) {
+		if (!READ_ONCE(dev->loopback.atomics))
+			rds_ib_loopback_prepare(dev, &local);
+		rds_ib_device_leave(dev);
+	}
+	return rds_ib_is_silent(rm) ? take(conn, rm) : 0;
+}
+
+/* The transport's xmit_path_complete: all that a pass has taken is posted together. */
+void rds_ib_xmit_complete(struct rds_conn_path *path)
+{
+	struct rds_ib_endpoint *ep = sending_endpoint(path);
+
+	if (!ep->tx.kick)
+		return;
+	ep->tx.kick = false;
+	mutex_lock(&ep->tx.lock);
+	rds_ib_pump(ep, false);
+	mutex_unlock(&ep->tx.lock);
+}
+
+/* Post what has gathered, let go of what is finished, and drop the lock. */
+static void advance_and_unlock(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	bool resume;
+
+	rds_ib_pump(ep, true);
+	rds_ib_retire(ep);
+	resume = tx->stalled && tx->open && rds_ib_ring_room(&tx->queue) &&
+		 tx->held_bytes < QUEUE_BYTES;
+	if (resume)
+		tx->stalled = false;
+	mutex_unlock(&tx->lock);
+	/* If this finds another sender at work, that one goes on or arms a retry. */
+	if (resume)
+		rds_send_xmit(ep->conn->path);
+}
+
+static void send_worker(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, tx.work);
+
+	mutex_lock(&ep->tx.lock);
+	advance_and_unlock(ep);
+}
+
+/* All work requests before the one counted @count have succeeded. */
+static void complete_before(struct rds_ib_tx *tx, u32 count)
+{
+	const struct rds_ib_mark *mark;
+
+	if (count == tx->sq.ring.head)
+		return;
+	mark = &tx->sq.slots[rds_ib_ring_index(&tx->sq.ring, count - 1)].mark;
+	tx->sq.ring.head = count;
+	tx->done = mark->entries;
+	tx->frame.stage.head = mark->staged;
+	tx->ops.sink_ring.head = mark->sinks;
+}
+
+static void blame(struct rds_ib_endpoint *ep, u32 index, enum ib_wc_status status)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	const struct rds_ib_slot *slot = &tx->sq.slots[index];
+
+	if (status == IB_WC_WR_FLUSH_ERR)
+		return;
+	if (!ep->dev->iwarp)
+		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index));
+	if (slot->is_op)
+		rds_ib_entry_at(tx, slot->entry)->status =
+			status == IB_WC_REM_ACCESS_ERR ? RDS_RDMA_REMOTE_ERROR : RDS_RDMA_OTHER_ERROR;
+}
+
+static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+{
+	struct rds_ib_endpoint *ep = container_of(cq, struct rds_ib_endpoint, tx.sq.cq);
+	struct rds_ib_tx *tx = &ep->tx;
+
+	rds_ib_count(tx_cq_event);
+	mutex_lock(&tx->lock);
+	if (wc->status != IB_WC_SUCCESS) {
+		if (!tx->failed)
+			blame(ep, index, wc->status);
+		tx->failed = true;
+		tx->open = false;
+		rds_ib_endpoint_fail(ep, rds_ib_reason_of(wc->status));
+	} else if (!tx->failed) {
+		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
+	}
+	advance_and_unlock(ep);
+}
+
+static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+{
+	struct rds_ib_endpoint *ep = container_of(cq, struct rds_ib_endpoint, tx.sq.cq);
+	struct rds_ib_tx *tx = &ep->tx;
+
+	mutex_lock(&tx->lock);
+	if (wc->status != IB_WC_SUCCESS) {
+		tx->failed = true;
+		tx->open = false;
+		rds_ib_endpoint_fail(ep, rds_ib_reason_of(wc->status));
+	} else if (index == RDS_IB_MR_LAST && !tx->failed) {
+		rds_ib_frmr_complete(&tx->sq.regs);
+		tx->sq.regs_posted = 0;
+		/* Otherwise the completion of what is behind them will. */
+		if (rds_ib_sq_idle(&tx->sq))
+			rds_ib_pump(ep, true);
+	}
+	mutex_unlock(&tx->lock);
+}
+
+/**
+ * rds_ib_send_news - tell the sender what the receive path has learnt
+ * @ep: the endpoint
+ * @news: what
+ *
+ * Context: Process; may sleep. Takes the send lock.
+ * Return: RDS_IB_OK, or how the peer broke the protocol.
+ */
+enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds_ib_news *news)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	bool valid = true;
+
+	mutex_lock(&tx->lock);
+	if (news->from_peer) {
+		valid = rds_ib_credits_add(&tx->credits, news->credits);
+		tx->peer_full = news->peer_full;
+	}
+	tx->credits.owed += news->posted;
+	tx->full = news->full;
+	tx->ack_wanted = max(tx->ack_wanted, news->ack_wanted);
+	if (valid)
+		rds_ib_pump(ep, false);
+	mutex_unlock(&tx->lock);
+	return valid ? RDS_IB_OK : RDS_IB_BAD_CREDIT;
+}
+
+/* Make the zeroed sending half of a new endpoint safe to close. Context: Any. */
+void rds_ib_send_init(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	mutex_init(&tx->lock);
+	init_waitqueue_head(&tx->released);
+	INIT_WORK(&tx->work, send_worker);
+	INIT_DELAYED_WORK(&tx->probe, rds_ib_pump_probe);
+	INIT_LIST_HEAD(&tx->waiter.node);
+	tx->waiter.work = &tx->work;
+}
+
+/* Allocate all that precedes the QP. rds_ib_send_free() undoes it, failed or not. May sleep. */
+int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	struct rds_ib_sq *sq = &tx->sq;
+	int ret;
+
+	rds_ib_ring_init(&tx->queue, QUEUE_ENTRIES);
+	tx->entries = kvcalloc(QUEUE_ENTRIES, sizeof(*tx->entries), GFP_KERNEL);
+	if (!tx->entries)
+		return -ENOMEM;
+	ret = rds_ib_sq_init(sq, ep->dev) ?: rds_ib_frame_init(&tx->frame, ep->dev) ?:
+	      rds_ib_sinks_alloc(&tx->ops, ep->dev);
+	if (ret)
+		return ret;
+	sq->cq.ranges[RDS_IB_WR_SEND] =
+		(struct rds_ib_wr_range){ rds_ib_ring_size(&sq->ring), send_done };
+	sq->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, regs_done };
+	return rds_ib_cq_open(&sq->cq, ep->dev->ib, sq->ring.limit + 1, IB_POLL_WORKQUEUE);
+}
+
+/* Start sending on an established QP. Context: Process; takes the send lock. */
+void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	mutex_lock(&tx->lock);
+	tx->sq.qp = ep->cm_id->qp;
+	tx->frame.max_len = rds_ib_frame_size(peer_chunks);
+	tx->hello_due = ep->fast;
+	tx->open = true;
+	rds_ib_pump(ep, false);
+	mutex_unlock(&tx->lock);
+}
+
+/* Post nothing more, and take no more messages. Context: Process; takes the send lock. */
+void rds_ib_send_close(struct rds_ib_endpoint *ep)
+{
+	mutex_lock(&ep->tx.lock);
+	ep->tx.open = false;
+	mutex_unlock(&ep->tx.lock);
+	rds_ib_frmr_forget(&ep->tx.waiter);
+	cancel_delayed_work_sync(&ep->tx.probe);
+}
+
+/* Wait for the send queue of a closed sender, and save its keys. Context: Process; sleeps. */
+void rds_ib_send_drain(struct rds_ib_endpoint *ep)
+{
+	ib_drain_sq(ep->cm_id->qp);
+	if (ep->tx.sq.regs.count)
+		rds_ib_frmr_replay(&ep->tx.sq.regs);
+}
+
+/* Give back every message, once the QP and the receiving half are gone. May sleep. */
+void rds_ib_send_free(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	rds_ib_cq_close(&tx->sq.cq);
+	cancel_work_sync(&tx->work);
+	/* Their keys let the peer write into the messages' buffers. */
+	rds_ib_sinks_free(&tx->ops);
+	rds_ib_retire_all(ep);
+	rds_ib_frame_free(&tx->frame);
+	rds_ib_sq_free(&tx->sq);
+	kvfree(tx->entries);
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A connection's send queue: work requests are gathered into chains, and each
+ * chain is posted with one call.
+ *
+ * The last request of a chain is signalled, so whatever is posted is followed
+ * by a completion; that one retires all before it. The last SEND of a chain is
+ * solicited, since a stock peer wakes for nothing else.
+ *
+ * The caller of everything here holds the endpoint's send lock.
+ */
+#include "ib_config.h"
+#include "ib_device.h"
+#include "ib_sq.h"
+#include "ib_verbs.h"
+
+/* Allocate the arrays of a zeroed queue. rds_ib_sq_free() undoes it, failed or not. */
+int rds_ib_sq_init(struct rds_ib_sq *sq, const struct rds_ib_device *dev)
+{
+	rds_ib_ring_init(&sq->ring, clamp(READ_ONCE(rds_ib_config.max_send_wr), RDS_IB_MIN_QUEUE,
+					  dev->limits.queue));
+	sq->max_sge = dev->limits.send_sge;
+	sq->max_chained = READ_ONCE(rds_ib_config.max_unsignaled_wr);
+	sq->slots = kvcalloc(rds_ib_ring_size(&sq->ring), sizeof(*sq->slots), GFP_KERNEL);
+	sq->chain = kcalloc(sq->max_chained, sizeof(*sq->chain), GFP_KERNEL);
+	sq->sges = kcalloc(sq->max_chained * sq->max_sge, sizeof(*sq->sges), GFP_KERNEL);
+	return sq->slots && sq->chain && sq->sges ? 0 : -ENOMEM;
+}
+
+void rds_ib_sq_free(struct rds_ib_sq *sq)
+{
+	kfree(sq->sges);
+	kfree(sq->chain);
+	kvfree(sq->slots);
+}
+
+/* If the queue is idle, put the waiting registrations at its head. */
+bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq, struct rds_ib_device *dev)
+{
+	if (!rds_ib_sq_idle(sq) || !rds_ib_frmr_claim(&sq->regs, dev, sq->ring.limit / 2))
+		return false;
+	rds_ib_cq_label_chain(&sq->cq, sq->regs.head);
+	sq->regs_posted = sq->regs.count;
+	sq->regs_unposted = true;
+	return true;
+}
+
+/**
+ * rds_ib_sq_add - make a work request
+ * @sq: a queue with room
+ * @opcode: of the request
+ *
+ * Return: the request, zeroed but for its id, opcode and empty array of SGEs.
+ * The caller fills it in before the next call.
+ */
+union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode)
+{
+	u32 index = rds_ib_ring_index(&sq->ring, sq->ring.tail++);
+	union rds_ib_wr *new;
+
+	if (sq->chained == sq->max_chained)
+		rds_ib_sq_post(sq);
+	new = &sq->chain[sq->chained];
+	memset(new, 0, sizeof(*new));
+	new->wr.wr_cqe = rds_ib_cq_id(&sq->cq, RDS_IB_WR_SEND, index);
+	new->wr.opcode = opcode;
+	new->wr.sg_list = &sq->sges[sq->chained * sq->max_sge];
+	if (sq->chained++)
+		new[-1].wr.next = &new->wr;
+	if (opcode == IB_WR_SEND)
+		sq->last_send = &new->wr;
+	sq->slots[index] = (struct rds_ib_slot){ .mark = sq->mark };
+	return new;
+}
+
+/* Make @wr, the request made last, wait for all READs and atomics before it. */
+void rds_ib_sq_fence(struct rds_ib_sq *sq, struct ib_send_wr *wr)
+{
+	if (sq->reads_unfenced)
+		wr->send_flags |= IB_SEND_FENCE;
+	sq->reads_unfenced = false;
+	sq->fence_asked = false;
+}
+
+/* Post what has been made. On failure @sq->broken is set, and the QP must be drained. */
+void rds_ib_sq_post(struct rds_ib_sq *sq)
+{
+	struct ib_send_wr *first = sq->chained ? &sq->chain->wr : NULL;
+
+	if (first)
+		sq->chain[sq->chained - 1].wr.send_flags |= IB_SEND_SIGNALED;
+	if (sq->last_send)
+		sq->last_send->send_flags |= IB_SEND_SOLICITED;
+
+	if (sq->regs_unposted) {
+		sq->regs.tail->next = first;
+		sq->broken = sq->broken || rds_ib_post_mr_work(sq->qp, sq->regs.head);
+	} else if (first) {
+		sq->broken = sq->broken || rds_ib_post_send(sq->qp, first);
+	}
+	sq->regs_unposted = false;
+	sq->last_send = NULL;
+	sq->chained = 0;
+}

@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: GPL-2.0
+# The programs that run in the lab's guests. O= is where they go.
+top := ../..
+CFLAGS := -O2 -Wall -Wextra -Werror
+
+.PHONY: all bench
+all: bench $(O)/agent $(O)/rds-peer
+
+bench:
+	$(MAKE) -C $(top)/tools O=$(O)
+
+$(O)/agent: agent.c
+	$(CC) $(CFLAGS) -o $@ $<
+
+$(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch])
+	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^) -lrdmacm -libverbs

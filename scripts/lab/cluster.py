@@ -1,0 +1,101 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Starting and ending the VMs. They reach each other, and no network of this machine."""
+import os
+import re
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from . import image, kernels
+from .guest import Hung
+from .host import Host
+from .system import say
+
+AGENTS = 3
+LOGS = image.BUILD / "logs"
+# acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
+COMMAND_LINE = (f"console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
+                f"agents={AGENTS}")
+
+
+def _accelerator() -> list[str]:
+    # A /dev/kvm that opens may still be unable to run a guest.
+    if (os.access("/dev/kvm", os.R_OK | os.W_OK)
+            and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())):
+        return ["-accel", "kvm", "-cpu", "host"]
+    return ["-accel", "tcg", "-cpu", "Nehalem"]
+
+
+def _network(index: int, cables: list[socket.socket]) -> list[str]:
+    """A host with two cables also holds the hub that joins them."""
+    options = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
+               for n, cable in enumerate(cables)]
+    port = "cable0"
+    if len(cables) > 1:
+        options += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
+        options.append("hubport,id=own,hubid=0")
+        port = "own"
+    return [word for option in options for word in ("-netdev", option)] + [
+        "-device", f"virtio-net-pci,netdev={port},mac=52:54:00:00:00:0{index + 1},romfile="]
+
+
+def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
+    words = ["-device", "virtio-serial-pci"]
+    for number, channel in enumerate(channels, 1):
+        words += ["-chardev", f"socket,id=agent{number},fd={channel.fileno()}",
+                  "-device", f"virtserialport,chardev=agent{number},nr={number}"]
+    return words
+
+
+def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[socket.socket],
+           console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
+    ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)))
+    log = LOGS / f"{'abc'[index]}-{kernel}.log"
+    log.write_text("")
+    terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"
+    # setpriv: the VM dies with this process, however that ends.
+    command: list[str | Path] = [
+        "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", *_accelerator(), "-nodefaults",
+        "-display", "none", "-m", "2048", "-smp", str(cpus),
+        "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
+        "-append", COMMAND_LINE, "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
+        *_serial_ports(theirs), *_network(index, cables)]
+    process = subprocess.Popen(command, stdin=None if console else subprocess.DEVNULL,
+                               pass_fds=[end.fileno() for end in (*theirs, *cables)])
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    for end in (*theirs, *cables):
+        end.close()
+    return Host(index, kernel, [stack.enter_context(end) for end in ours], log), process
+
+
+@contextmanager
+def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000,
+         console: bool = False) -> Iterator[list[Host]]:
+    """Boot two or three hosts on the named kernels, with no RDMA device or transport yet.
+
+    With console, the first has this terminal, and the block's end waits for it to power off.
+    """
+    LOGS.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        image.initramfs(name)
+    say(f"booting {len(names)} hosts: {', '.join(names)}")
+    pairs = [socket.socketpair() for _ in names[1:]]
+    cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
+    with ExitStack() as stack:
+        hosts, processes = zip(*(_start(stack, i, name, cpus, cables[i], console and not i)
+                                 for i, name in enumerate(names)))
+        try:
+            for host in hosts:
+                host.finish_boot(mtu)
+            yield list(hosts)
+        except Hung:
+            say(f"the consoles are in {LOGS}")
+            raise
+        finally:
+            for host in hosts:
+                host.check_log()
+        if console:
+            processes[0].wait()
