@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Builds inside a kernel source tree, for configurations and machines that the lab cannot boot."""
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from . import kernels
+from .system import CACHE, JOBS, ROOT, LabError, install, output, step
+
+FOLDER = CACHE / "in-tree"
+# WERROR: an object that drew a warning would otherwise pass the next run, from the cache.
+COMMON = "WERROR=y SMP=y MODULES=y NET=y INET=y INFINIBAND_ADDR_TRANS=y"
+MODULE = "INFINIBAND=m RDS=m RDS_RDMA=m"
+BUILT_IN = "INFINIBAND=y RDS=y RDS_RDMA=y"
+KUNIT = ("KUNIT=y SYSFS=y DEBUG_FS=y DEBUG_KERNEL=y FAULT_INJECTION=y FAULT_INJECTION_DEBUG_FS=y "
+         "RDS_RDMA_FAULT_INJECTION=y RDS_RDMA_KUNIT_TEST=y")
+TRACING = "FTRACE=y ENABLE_DEFAULT_TRACERS=y"
+
+# Nothing is linked into a kernel, so these stand in for the linker's complaints: what the
+# compiler calls for 64-bit division, and what the kernel's macros call for a wrong operand size.
+NEVER_DEFINED = re.compile(r"__u?(div|mod|divmod)[dt]i[34]|__bad_.*|.*_wrong_size|.*_bad_size")
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    arch: str
+    options: str
+    triplet: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return FOLDER / self.name
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.triplet}-" if self.triplet else ""
+
+
+BUILDS = (
+    Build("x86_64-module", "x86_64", f"{MODULE} IPV6=m"),
+    Build("x86_64-built-in-kunit", "x86_64", f"{BUILT_IN} {KUNIT} IPV6=y"),
+    Build("i386-built-in-no-ipv6", "i386", f"{BUILT_IN} IPV6=n"),
+    Build("arm64-64k-pages-module-kunit", "arm64", f"{MODULE} {KUNIT} IPV6=y ARM64_64K_PAGES=y",
+          "aarch64-linux-gnu"),
+    Build("powerpc32-big-endian-module-kunit", "powerpc",
+          f"{MODULE} {KUNIT} {TRACING} IPV6=y CPU_BIG_ENDIAN=y", "powerpc-linux-gnu"),
+)
+
+
+@cache
+def _tree() -> Path:
+    """Return a kernel source tree that has our transport."""
+    tree = FOLDER / "tree"
+    if not (tree / "Makefile").exists() or not (tree / "Makefile").samefile(
+            kernels.source() / "Makefile"):
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        FOLDER.mkdir(parents=True)
+        output(["cp", "-al", kernels.source(), FOLDER / "partial"])
+        (FOLDER / "partial").rename(tree)
+    output([ROOT / "scripts/into-tree", tree])
+    return tree
+
+
+def _configure(build: Build, make: list[str | Path]) -> None:
+    wanted = [f"CONFIG_{option}" for option in f"{COMMON} {build.options}".split()]
+    config, stamp = build.folder / ".config", build.folder / "options"
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        step(f"configuring {build.name}", [*make, "tinyconfig"])
+        config.write_text(config.read_text() + "\n".join(wanted) + "\n")
+        stamp.write_text("\n".join(wanted))
+    output([*make, "olddefconfig"])
+    got = re.sub(r"# (\w+) is not set", r"\1=n", config.read_text()).split()
+    refused = [option for option in wanted if option not in got]
+    if refused:
+        raise LabError(f"{build.name}: Kconfig refused {' '.join(refused)}")
+
+
+def _symbols(build: Build, which: str, objects: list[Path]) -> set[str]:
+    return set(output([f"{build.prefix}nm", "-j", which, *objects]).split())
+
+
+def _check_symbols(build: Build) -> None:
+    rds = build.folder / "net/rds"
+    ours = [*rds.glob("ib_*.o"), *rds.glob("tests/*.o")]
+    needed = _symbols(build, "--undefined-only", ours) - _symbols(build, "--defined-only", ours)
+    offered = _symbols(build, "--defined-only", list(build.folder.glob("net/*/*.o")))
+    nearby = "rds_|ipv6|ip6|inet6|in6" if "IPV6=n" in build.options else "rds_"
+    missing = sorted(name for name in needed if NEVER_DEFINED.fullmatch(name)
+                     or re.search(nearby, name) and f"__export_symbol_{name}" not in offered)
+    if missing:
+        raise LabError(f"{build.name}: the kernel does not export {' '.join(missing)}")
+
+
+def _check(build: Build) -> None:
+    compilers = [f"gcc-{build.triplet}"] if build.triplet else []
+    install([*kernels.BUILD_PACKAGES, *kernels.SOURCE_PACKAGES, *compilers])
+    make: list[str | Path] = ["make", "-s", "-k", "-C", _tree(), JOBS, f"O={build.folder}",
+                              f"ARCH={build.arch}", f"CROSS_COMPILE={build.prefix}"]
+    _configure(build, make)
+    # Without IPv6, net/ipv6 holds the few helpers that remain.
+    folders = ["net/rds/", "net/ipv6/"] if "IPV6=n" in build.options else ["net/rds/"]
+    step(f"building {build.name}", [*make, *folders])
+    _check_symbols(build)
+
+
+def checks() -> list[tuple[str, Callable[[], None]]]:
+    return [(build.name, partial(_check, build)) for build in BUILDS]
