@@ -20,9 +20,19 @@ types := $(build)/include/rds/btf_types.h
 cppflags += -I$(build)/include -DRDS_TYPES_FROM_BTF
 endif
 
-LAB := cd scripts && /usr/bin/python3 -B -m lab
+PREFIX ?= /usr/local
+DEPMOD ?= /sbin/depmod
+# Uninstalling needs no headers.
+target := $(or $(release),$(KVER))
+installed_module := $(DESTDIR)/lib/modules/$(target)/updates/rds_rdma.ko
+installed_bench := $(DESTDIR)$(PREFIX)/bin/rds-bench
+installed_manual := $(DESTDIR)$(PREFIX)/share/man/man1/rds-bench.1
 
-.PHONY: module check-kdir clean demo test bench bench-wide soak fuzz shell lint
+PYTHON := cd scripts && /usr/bin/python3 -B
+LAB := $(PYTHON) -m lab
+
+.PHONY: module check-kdir rds-bench install install-bench uninstall deb clean
+.PHONY: demo test bench bench-wide soak fuzz shell lint
 
 module: $(types) | check-kdir
 	@mkdir -p $(build)/tests
@@ -44,6 +54,26 @@ $(types): always | check-kdir
 	scripts/core-types $(kdir) >$@.new
 	@cmp -s $@.new $@ || cp $@.new $@
 endif
+
+rds-bench:
+	$(MAKE) -C tools O=$(CURDIR)/build/tools
+
+install: module install-bench
+	install -D -m 644 $(build)/rds_rdma.ko $(installed_module)
+	$(CROSS_COMPILE)strip --strip-debug $(installed_module)
+	$(DEPMOD) -b $(DESTDIR)/ $(target)
+
+install-bench: rds-bench
+	install -D build/tools/rds-bench $(installed_bench)
+	install -D -m 644 tools/rds-bench.1 $(installed_manual)
+
+uninstall:
+	rm -f $(installed_module) $(installed_bench) $(installed_manual)
+	$(DEPMOD) -b $(DESTDIR)/ $(target)
+
+deb:
+	@$(PYTHON) -c 'import lab.system; lab.system.install(["gcc", "libc6-dev", "dpkg-dev"])'
+	+packaging/build-deb
 
 clean:
 	rm -rf build
