@@ -53,7 +53,7 @@ struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
 
 	lockdep_assert_held(&ic->path->cp_cm_lock);
 	if (!ep) {
-		WRITE_ONCE(ic->last_drop, RDS_IB_NO_RESOURCES);
+		WRITE_ONCE(ic->last_failure, RDS_IB_NO_RESOURCES);
 		rds_conn_path_drop(ic->path, false);
 		return NULL;
 	}

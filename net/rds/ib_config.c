@@ -19,7 +19,7 @@ struct rds_ib_config rds_ib_config = {
 	.max_recv_wr = 240,
 	.max_unsignaled_wr = 16,
 	.max_connections = 16384,
-	.mr_grace_ms = 8,
+	.mr_grace_ms = 4,
 };
 
 module_param_named(rds_ib_mr_8k_pool_size, rds_ib_config.mr_8k_pool_size, uint, 0444);

@@ -22,7 +22,8 @@ struct rds_ib_endpoint;
  * @incarnation: tells the peer when our sequence numbers start again
  * @peer_incarnation: the peer's, or 0 for stock; the receive path's
  * @unread: delivered messages that sockets still hold
- * @last_drop: why the last endpoint ended
+ * @last_drop: why the last endpoint that had been up ended
+ * @last_failure: why the last attempt to connect failed
  * @rcu: the list is read under RCU
  */
 struct rds_ib_conn {
@@ -37,6 +38,7 @@ struct rds_ib_conn {
 	u64 peer_incarnation;
 	atomic_t unread;
 	enum rds_ib_reason last_drop;
+	enum rds_ib_reason last_failure;
 	struct rcu_head rcu;
 };
 

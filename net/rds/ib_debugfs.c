@@ -48,8 +48,9 @@ static int connections_show(struct seq_file *file, void *unused)
 			   &ic->peer, ic->tos, state_of(ep));
 		if (ep && READ_ONCE(ep->facts.established))
 			show_traffic(file, ep);
-		seq_printf(file, " unread=%d last_drop=%s\n", atomic_read(&ic->unread),
-			   rds_ib_reason_name(READ_ONCE(ic->last_drop)));
+		seq_printf(file, " unread=%d last_drop=%s last_failure=%s\n",
+			   atomic_read(&ic->unread), rds_ib_reason_name(READ_ONCE(ic->last_drop)),
+			   rds_ib_reason_name(READ_ONCE(ic->last_failure)));
 	}
 	rcu_read_unlock();
 	return 0;

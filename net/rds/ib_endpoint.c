@@ -181,7 +181,10 @@ static void stop_worker(struct work_struct *work)
 	mutex_lock(&ic->path->cp_cm_lock);
 	replaced = rds_ib_endpoint_locked(ic) != ep;
 	if (!replaced && !ep->awaited) {
-		WRITE_ONCE(ic->last_drop, reason);
+		if (ep->facts.established)
+			WRITE_ONCE(ic->last_drop, reason);
+		else
+			WRITE_ONCE(ic->last_failure, reason);
 		/* The wait for the deadline was pause enough. */
 		if (reason == RDS_IB_TIMED_OUT)
 			ic->path->cp_reconnect_jiffies = HZ / 20;

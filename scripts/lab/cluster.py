@@ -16,8 +16,9 @@ from .system import say
 AGENTS = 3
 LOGS = image.BUILD / "logs"
 # acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
-COMMAND_LINE = (f"console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
-                f"agents={AGENTS}")
+# An emulated CPU does not speculate, and page-table isolation would flush its TLB at every call.
+COMMAND_LINE = ("console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
+                f"mitigations=off agents={AGENTS}")
 
 
 def _accelerator() -> list[str]:
@@ -29,11 +30,11 @@ def _accelerator() -> list[str]:
 
 
 def _network(index: int, cables: list[socket.socket]) -> list[str]:
-    """A host with two cables also holds the hub that joins them."""
+    """A host with two cables holds the hub that joins them, and a lone host an empty one."""
     options = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
                for n, cable in enumerate(cables)]
     port = "cable0"
-    if len(cables) > 1:
+    if len(cables) != 1:
         options += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
         options.append("hubport,id=own,hubid=0")
         port = "own"
@@ -74,14 +75,14 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[so
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000,
          console: bool = False) -> Iterator[list[Host]]:
-    """Boot two or three hosts on the named kernels, with no RDMA device or transport yet.
+    """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
     With console, the first has this terminal, and the block's end waits for it to power off.
     """
     LOGS.mkdir(parents=True, exist_ok=True)
     for name in names:
         image.initramfs(name)
-    say(f"booting {len(names)} hosts: {', '.join(names)}")
+    say(f"booting {', '.join(names)}")
     pairs = [socket.socketpair() for _ in names[1:]]
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The host's end of agent.c: one process in a guest."""
+import mmap
 import os
 import socket
 import struct
@@ -10,7 +11,25 @@ from typing import NamedTuple
 from .system import LabError
 
 TIMEOUT = 120.0
-SYS_EXIT = 60
+SCRATCH = 1 << 22
+
+
+class Sys(IntEnum):
+    """System calls of x86-64"""
+    READ = 0
+    OPEN = 2
+    CLOSE = 3
+    MMAP = 9
+    IOCTL = 16
+    SOCKET = 41
+    SENDMSG = 46
+    RECVMSG = 47
+    BIND = 49
+    GETSOCKNAME = 51
+    SETSOCKOPT = 54
+    GETSOCKOPT = 55
+    EXIT = 60
+    UNSHARE = 272
 
 
 class Op(IntEnum):
@@ -42,7 +61,9 @@ def words(values: Sequence[int], count: int) -> bytes:
 class Agent:
     def __init__(self, name: str, channel: socket.socket) -> None:
         self.name = name
+        self.inbox = 0  # SCRATCH bytes for the results of calls
         self._channel = channel
+        self._placed = 0
 
     def _read(self, size: int) -> bytes:
         data = b""
@@ -60,7 +81,6 @@ class Agent:
         self._channel.sendall(words([op, len(data), *args], 10) + data)
 
     def finish(self, timeout: float = TIMEOUT) -> Reply:
-        """Wait for the reply to start(), or for the greeting of a new process."""
         self._channel.settimeout(timeout)
         value, extra, size = struct.unpack("qqQ", self._read(24))
         return Reply(value, extra, self._read(size))
@@ -76,9 +96,46 @@ class Agent:
             raise OSError(-value, os.strerror(-value))
         return value
 
+    def greet(self) -> None:
+        """Wait for a new process."""
+        self.finish()
+        self.inbox = self.allocate(2 * SCRATCH)
+        self._placed = 0
+
     def restart(self) -> None:
-        """End the process, and with it all its sockets and memory."""
-        self.ask(Op.CALL, SYS_EXIT, 0)
+        """End the process, and with it all its sockets and memory, if it has been used."""
+        if self._placed:
+            self.start(Op.CALL, Sys.EXIT, 0)
+            self.greet()
+
+    def allocate(self, size: int) -> int:
+        return self.call(Sys.MMAP, 0, size, mmap.PROT_READ | mmap.PROT_WRITE,
+                         mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+    def reserve(self, size: int) -> int:
+        """Return the address of scratch memory, which later calls reuse in time."""
+        size += -size % 8
+        if self._placed + size > SCRATCH:
+            self._placed = 0
+        self._placed += size
+        return self.inbox + SCRATCH + self._placed - size
+
+    def place(self, data: bytes) -> int:
+        address = self.reserve(len(data))
+        self.ask(Op.POKE, address, data=data)
+        return address
+
+    def peek(self, address: int, size: int) -> bytes:
+        return self.ask(Op.PEEK, address, size).data
+
+    def read(self, path: str) -> str:
+        """Read a file, without the cost of starting a command."""
+        descriptor = self.call(Sys.OPEN, self.place(f"{path}\0".encode()), os.O_RDONLY)
+        size = 0
+        while more := self.call(Sys.READ, descriptor, self.inbox + size, 1 << 16):
+            size += more
+        self.call(Sys.CLOSE, descriptor)
+        return self.peek(self.inbox, size).decode()
 
     def try_run(self, command: str, timeout: float = TIMEOUT) -> tuple[int, str]:
         reply = self.ask(Op.RUN, data=f"exec 2>&1; {command}".encode(), timeout=timeout)

@@ -2,15 +2,29 @@
 """One booted host, as an administrator sees it."""
 import re
 import socket
+import struct
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
-from .guest import TIMEOUT, Agent, Op
+from .guest import TIMEOUT, Agent, Op, Sys
 from .system import LabError
 
 SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO: |UBSAN:|"
                    r"Call Trace:|refcount_t:|kmemleak: \d+ new|Slab cache still has")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"
 DEVICE = "lab0"
+SOL_RDS = 276
+RDS_INFO_COUNTERS = 10000
+
+
+def until(what: str, condition: Callable[[], object], seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise LabError(f"waited {seconds} s in vain until {what}")
+        time.sleep(0.02)
 
 
 def fields(line: str) -> dict[str, str]:
@@ -28,6 +42,7 @@ class Host:
         self.fabric = ""
         self.parameters = ""
         self.shell, *self.agents = (Agent(f"host {self.name}", channel) for channel in channels)
+        self.undo = ExitStack()  # what tidy() takes back
         self._log = log
         self._log_checked = 0
 
@@ -38,12 +53,31 @@ class Host:
         return printed
 
     def spawn(self, command: str, log: str = "/dev/null") -> int:
-        """Start a command in the background, and return its process id."""
-        return int(self.run(f"{command} >{log} 2>&1 & echo $!"))
+        """Start a command in the background until tidy(), and return its process id."""
+        pid = int(self.run(f"{command} >{log} 2>&1 & echo $!"))
+        self.undo.callback(self.kill, pid)
+        return pid
+
+    def is_running(self, pid: int) -> bool:
+        return not self.shell.try_run(f"kill -0 {pid}")[0]
+
+    def kill(self, pid: int) -> None:
+        self.shell.try_run(f"kill -9 {pid}")
+        until(f"process {pid} ends", lambda: not self.is_running(pid))
+
+    def set(self, path: str, value: object) -> None:
+        """Write to a file of the kernel's until tidy()."""
+        self.undo.callback(self.shell.try_run, f"echo {self.shell.read(path).strip()} >{path}")
+        self.run(f"echo {value} >{path}")
+
+    def tidy(self) -> None:
+        self.undo.close()
+        for agent in self.agents:
+            agent.restart()
 
     def finish_boot(self, mtu: int = 9000) -> None:
         for agent in (self.shell, *self.agents):
-            agent.finish()
+            agent.greet()
         self.module = self.fabric = ""
         # The qdisc for cut(): adding one under traffic would break soft-RoCE.
         self.run(f"""set -e
@@ -73,7 +107,10 @@ class Host:
         self.fabric = fabric
 
     def remove_device(self) -> None:
+        """Until tidy() at the latest."""
+        fabric = self.fabric
         self.run(f"rdma link del {DEVICE}")
+        self.undo.callback(lambda: self.fabric or self.add_device(fabric))
         self.fabric = ""
 
     def load(self, module: str, parameters: str = "") -> None:
@@ -91,13 +128,64 @@ class Host:
         """Drop packets on their way into this host."""
         action = "drop" if loss_percent == 100 else f"ok random netrand drop {100 // loss_percent}"
         self.run(f"/sbin/tc filter add dev eth0 ingress matchall action {action}")
+        self.undo.callback(self.mend)
 
     def mend(self) -> None:
         self.run("/sbin/tc filter del dev eth0 ingress")
 
     def table(self, name: str) -> list[dict[str, str]]:
         """Read one of our files in debugfs."""
-        return [fields(line) for line in self.run(f"cat {DEBUGFS}/{name}").splitlines()]
+        return [fields(line) for line in self.shell.read(f"{DEBUGFS}/{name}").splitlines()]
+
+    def info(self, option: int) -> bytes:
+        """Ask the socket layer what rds-info would."""
+        shell = self.shell
+        descriptor = shell.call(Sys.SOCKET, socket.AF_RDS, socket.SOCK_SEQPACKET, 0)
+        size = shell.place(struct.pack("i", 1 << 19))
+        shell.call(Sys.GETSOCKOPT, descriptor, SOL_RDS, option, shell.inbox, size)
+        shell.call(Sys.CLOSE, descriptor)
+        return shell.peek(shell.inbox, struct.unpack("i", shell.peek(size, 4))[0])
+
+    def counters(self) -> dict[str, int]:
+        return {name.rstrip(b"\0").decode(): value
+                for name, value in struct.iter_unpack("32sQ", self.info(RDS_INFO_COUNTERS))}
+
+    def pinned_pages(self) -> int:
+        counts = re.findall(r"nr_foll_pin_\w+ (\d+)", self.shell.read("/proc/vmstat"))
+        return int(counts[0]) - int(counts[1])
+
+    def check_idle(self) -> None:
+        """With no program running, nothing may be pinned or hold our module."""
+        if self.module == "ours":
+            until(f"host {self.name} unpins all", lambda: not self.pinned_pages(), 10)
+            until(f"host {self.name}'s module is unused",
+                  lambda: int(self.shell.read("/sys/module/rds_rdma/refcnt")) == 0, 10)
+
+    def check_no_leaks(self) -> None:
+        """With no transport loaded, the device must have only its management QP."""
+        resources = self.run("rdma resource show")
+        if not re.fullmatch(r"(.*pd [01] cq [01] qp [01] cm_id 0 mr 0.*\n)+", resources):
+            raise LabError(f"host {self.name} has leaked RDMA resources: {resources}")
+        if self.kernel == "debug":
+            leaks = self.run("cd /sys/kernel/debug; for i in 1 2; do echo scan >kmemleak; done; "
+                             "cat kmemleak; echo clear >kmemleak")
+            if leaks:
+                raise LabError(f"host {self.name} has leaked memory:\n{leaks[:4000]}")
+
+    def dismantle(self) -> None:
+        """Take our module and the device away, checking that all adds up."""
+        fabric = self.fabric
+        self.remove_device()
+        count = self.counters()
+        self.add_device(fabric)
+        self.unload()
+        self.check_no_leaks()
+        self.remove_device()
+        self.undo.pop_all()
+        for made, gone in (("dma_maps", "dma_unmaps"), ("rdma_mr_8k_alloc", "rdma_mr_8k_free"),
+                           ("rdma_mr_1m_alloc", "rdma_mr_1m_free")):
+            if count[f"ib_{made}"] != count[f"ib_{gone}"]:
+                raise LabError(f"host {self.name}: {made} and {gone} differ: {count}")
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .system import CACHE, JOBS, LabError, install, output, refresh_package_lists, step, unpack
 
-NAMES = ("6.12", "6.1", "debug")
+NAMES = ("6.12", "6.1", "debug", "older")
 META_PACKAGES = {"6.12": "linux-headers-6.12-amd64", "6.1": "linux-headers-amd64"}
 BUILD_PACKAGES = ("gcc", "gcc-12", "make", "libc6-dev", "pahole", "kmod", "xz-utils", "libelf-dev")
 SOURCE_PACKAGES = ("flex", "bison", "bc", "libssl-dev")
@@ -53,13 +53,23 @@ def _relocate(root: Path) -> None:
         makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
 
 
+def _headers_package(name: str) -> str:
+    """The newest release of a series; for "older", the oldest kernel that still has headers."""
+    if name == "older":
+        found = output(["apt-cache", "pkgnames", "linux-headers-6."]).split()
+        found = sorted((package for package in found if re.search(r"\.\d+[-+]\w*\d-amd64$", package)),
+                       key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
+    else:
+        found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+")
+    if not found:
+        raise LabError(f"no headers for Linux {name}: the lab needs Debian 12 on amd64, "
+                       "with its security updates among the package sources")
+    return found[0]
+
+
 def _fetch_debian(name: str, root: Path) -> None:
     refresh_package_lists()
-    newest = _dependencies(META_PACKAGES[name], r"linux-headers-\S+")
-    if not newest:
-        raise LabError(f"no package {META_PACKAGES[name]}: the lab needs Debian 12 on amd64, "
-                       "with its security updates among the package sources")
-    headers = newest[0]
+    headers = _headers_package(name)
     support = _dependencies(headers, r"linux-(?:headers|kbuild)-\S+")
     unpack([headers, headers.replace("headers", "image"), *support], root)
     if (root / "usr/lib/modules").exists():

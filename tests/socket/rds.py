@@ -1,0 +1,427 @@
+# SPDX-License-Identifier: GPL-2.0
+"""AF_RDS sockets and memory in a guest, driven from the host."""
+import errno
+import itertools
+import json
+import os
+import socket
+import struct
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lab.guest import Op, Sys, words
+from lab.host import DEBUGFS, SOL_RDS, until
+
+KIB, MIB, PAGE = 1 << 10, 1 << 20, 4096
+CANCEL_SENT_TO, GET_MR, FREE_MR, RECVERR, CONG_MONITOR, GET_MR_FOR_DEST, TRANSPORT = (
+    1, 2, 3, 5, 6, 7, 8)
+RDMA_ARGS, RDMA_DEST, RDMA_MAP, RDMA_STATUS, CONG_UPDATE, FADD, CSWP, MASKED_FADD, MASKED_CSWP = (
+    range(1, 10))
+WRITE, FENCE, INVALIDATE, USE_ONCE, NOTIFY, SILENT = 1, 2, 4, 8, 0x20, 0x40
+SUCCESS, REMOTE_ERROR, CANCELED, DROPPED, OTHER_ERROR = range(5)
+SIOCRDSSETTOS = 0x89e0
+SYSCTL = "/proc/sys/net/rds/ib"
+BACKENDS = ("frmr", "fmr")
+
+_seeds = itertools.count(1)
+_lanes = itertools.cycle(range(1, 256))
+
+
+def fresh_lane():
+    """A TOS that has no connection yet."""
+    return next(_lanes)
+
+
+@contextmanager
+def raises(*codes):
+    try:
+        yield
+    except OSError as error:
+        assert error.errno in codes, error
+    else:
+        raise AssertionError(f"no {os.strerror(codes[0])}")
+
+
+@dataclass
+class Buffer:
+    agent: object
+    address: int
+    size: int
+    seed: int = 0
+    start: int = 0
+
+    def __getitem__(self, part):
+        first, last, _ = part.indices(self.size)
+        return Buffer(self.agent, self.address + first, last - first, self.seed, self.start + first)
+
+    def fill(self):
+        self.seed, self.start = next(_seeds), 0
+        self.agent.ask(Op.FILL, self.address, self.size, self.seed, 0)
+        return self
+
+    def holds(self, other):
+        """Are the bytes those that `other` was filled with?"""
+        return self.size == other.size and self.agent.ask(
+            Op.CHECK, self.address, self.size, other.seed, other.start).value < 0
+
+    def is_intact(self):
+        return self.holds(self)
+
+    def words(self):
+        return struct.unpack(f"{self.size // 8}Q", self.agent.peek(self.address, self.size))
+
+    def set_words(self, *values):
+        self.agent.ask(Op.POKE, self.address, data=words(values, len(values)))
+        return self
+
+
+@dataclass
+class Received:
+    length: int
+    flags: int
+    payload: Buffer
+    port: int
+    cookie: int = 0
+    statuses: list = field(default_factory=list)
+    uncongested: int = 0
+
+    @property
+    def data(self):
+        return self.payload.agent.peek(self.payload.address, self.payload.size)
+
+
+def control(kind, body):
+    return struct.pack("Qii", 16 + len(body), SOL_RDS, kind) + body + bytes(-len(body) % 8)
+
+
+def sockaddr(ip, port):
+    if ":" not in ip:
+        return struct.pack("<H", socket.AF_INET) + struct.pack(
+            ">H4s8x", port, socket.inet_aton(ip))
+    scope = 2 if ip.startswith("fe80") else 0  # eth0
+    return struct.pack("<H", socket.AF_INET6) + struct.pack(
+        ">H4x16s", port, socket.inet_pton(socket.AF_INET6, ip)) + struct.pack("<I", scope)
+
+
+class Socket:
+    def __init__(self, host, tos=0, ip=None, buffers=4 * MIB, process=0, transport=0):
+        self.host, self.agent, self.ip = host, host.agents[process], ip or host.address
+        self.peer = None
+        self._messages, self._statuses = [], []
+        self.fd = self.agent.call(Sys.SOCKET, socket.AF_RDS, socket.SOCK_SEQPACKET, 0)
+        self.option(TRANSPORT, struct.pack("i", transport))
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF) if buffers else ():
+            self.option(option, struct.pack("i", buffers), socket.SOL_SOCKET)
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+            self.option(option, struct.pack("qq", 20, 0), socket.SOL_SOCKET)
+        if tos:
+            self.agent.call(Sys.IOCTL, self.fd, SIOCRDSSETTOS, self.agent.place(bytes([tos])))
+        name = sockaddr(self.ip, 0)
+        place = self.agent.place(name + struct.pack("i", len(name)))
+        self.agent.call(Sys.BIND, self.fd, place, len(name))
+        self.agent.call(Sys.GETSOCKNAME, self.fd, place, place + len(name))
+        self.port = int.from_bytes(self.agent.peek(place + 2, 2), "big")
+
+    @property
+    def name(self):
+        return sockaddr(self.ip, self.port)
+
+    def option(self, name, value, level=SOL_RDS):
+        self.agent.call(Sys.SETSOCKOPT, self.fd, level, name, self.agent.place(value), len(value))
+
+    def close(self):
+        self.agent.call(Sys.CLOSE, self.fd)
+
+    def buffer(self, size, offset=0):
+        """New memory, filled with a pattern of its own."""
+        return Buffer(self.agent, self.agent.allocate(size + offset + 1) + offset, size).fill()
+
+    def header(self, payload=b"", controls=b"", to=None):
+        """Lay out a struct msghdr in the guest, and return its address."""
+        name = to or self.peer.name
+        inline = payload if isinstance(payload, bytes) else b""
+        base = self.agent.reserve(104 + len(controls) + len(inline))
+        vector = ((base + 104 + len(controls), len(inline)) if isinstance(payload, bytes)
+                  else (payload.address, payload.size))
+        self.agent.ask(Op.POKE, base, data=words(
+            [base + 72, len(name), base + 56, 1, base + 104, len(controls), 0, *vector], 9)
+            + name.ljust(32, b"\0") + controls + inline)
+        return base
+
+    def send(self, payload=b"", controls=b"", to=None, flags=0):
+        return self.agent.call(Sys.SENDMSG, self.fd, self.header(payload, controls, to), flags)
+
+    def repeat(self, rounds, *calls, watched=0, copy=0):
+        """Make calls over and over in the guest. Return the reply, and the watched words."""
+        spare = self.agent.reserve(8)
+        reply = self.agent.ask(Op.REPEAT, rounds, watched or spare, copy or spare,
+                               data=b"".join(words(call, 7) for call in calls))
+        return reply, [word for word, in struct.iter_unpack("Q", reply.data)]
+
+    def send_many(self, count, payload=b"", controls=b"", flags=0):
+        """Send until a call fails, and return how many did not."""
+        call = (Sys.SENDMSG, self.fd, self.header(payload, controls), flags)
+        return len(self.repeat(count, call)[1])
+
+    def drain(self, count, flags=0):
+        """Receive until a call fails, and return how many did not."""
+        header = self.agent.reserve(72)
+        self.agent.ask(Op.POKE, header, data=words([0, 0, header + 56, 1, 0, 0, 0, header, 0], 9))
+        return len(self.repeat(count, (Sys.RECVMSG, self.fd, header, flags))[1])
+
+    def next(self, room=MIB, flags=0, into=None):
+        """One recvmsg: a message or some notifications."""
+        agent = self.agent
+        into = agent.inbox if into is None else into
+        base = agent.reserve(104 + 1024)
+        agent.ask(Op.POKE, base, data=words(
+            [base + 72, 28, base + 56, 1, base + 104, 1024, 0, into, room], 13))
+        length = agent.call(Sys.RECVMSG, self.fd, base, flags)
+        raw = agent.peek(base, 104 + 1024)
+        size, flags = struct.unpack_from("Qi", raw, 40)
+        got = Received(length, flags, Buffer(agent, into, min(length, room)),
+                       int.from_bytes(raw[74:76], "big"))
+        controls = raw[104:104 + size]
+        while controls:
+            size, _, kind, value = struct.unpack_from("QiiQ", controls)
+            if kind == RDMA_STATUS:
+                got.statuses.append((value, struct.unpack_from("i", controls, 24)[0]))
+            got.cookie = value if kind == RDMA_DEST else got.cookie
+            got.uncongested = value if kind == CONG_UPDATE else got.uncongested
+            controls = controls[size + -size % 8:]
+        return got
+
+    def receive(self):
+        """The next message. Notifications that come first are kept for status()."""
+        while not self._messages:
+            self._sort(self.next(into=self.agent.allocate(MIB)))
+        return self._messages.pop(0)
+
+    def status(self):
+        """The next notification, as (token, status)."""
+        while not self._statuses:
+            self._sort(self.next(into=self.agent.allocate(MIB)))
+        return self._statuses.pop(0)
+
+    def _sort(self, got):
+        self._statuses += got.statuses
+        self._messages += [] if got.statuses else [got]
+
+    def has_nothing(self):
+        try:
+            self._sort(self.next(flags=socket.MSG_DONTWAIT))
+        except BlockingIOError:
+            pass
+        return not self._messages and not self._statuses
+
+    def round_trip(self):
+        """Exchange a message each way. All that either sent before has then been acked."""
+        for sender in (self, self.peer):
+            sender.send(b"turn")
+            assert sender.peer.receive().data == b"turn"
+
+    def region(self, buffer, flags=0):
+        """Return a struct rds_get_mr_args, and where the cookie will be."""
+        cookie = Buffer(self.agent, self.agent.reserve(8), 8)
+        return words([buffer.address, buffer.size, cookie.address, flags], 4), cookie
+
+    def get_mr(self, buffer, flags=0):
+        args, cookie = self.region(buffer, flags)
+        self.option(GET_MR, args)
+        return cookie.words()[0]
+
+    def free_mr(self, cookie, flags=0):
+        self.option(FREE_MR, words([cookie, flags], 2))
+
+    def offer(self, buffer, flags=0, backend="frmr", payload=b"key", to=None):
+        """Register a buffer and send its key. Return the cookie."""
+        if backend == "fmr":
+            cookie = self.get_mr(buffer, flags)
+            self.send(payload, control(RDMA_DEST, words([cookie], 1)), to)
+            return cookie
+        if self.host.module == "stock":  # it registers only on a connection that is up
+            self.round_trip()
+        args, cookie = self.region(buffer, flags)
+        self.send(payload, control(RDMA_MAP, args), to)
+        return cookie.words()[0]
+
+    def share(self, buffer, flags=0, backend="frmr"):
+        """Offer a buffer and see the key arrive."""
+        cookie = self.offer(buffer, flags, backend)
+        assert self.peer.receive().cookie == cookie != 0
+        return cookie
+
+    def operation(self, cookie, buffers, flags, offset=0, token=0):
+        buffers = buffers if isinstance(buffers, list) else [buffers]
+        vectors = [word for buffer in buffers for word in (buffer.address, buffer.size)]
+        return control(RDMA_ARGS, words(
+            [cookie, offset, sum(vectors[1::2]), self.agent.place(words(vectors, len(vectors))),
+             len(buffers), flags, token], 7))
+
+    def rdma(self, cookie, buffers, flags, offset=0, token=0, payload=b"done", to=None):
+        self.send(payload, self.operation(cookie, buffers, flags, offset, token), to)
+
+    def transfer(self, cookie, buffers, flags, offset=0):
+        """Do an operation that must succeed, and see its message arrive."""
+        self.rdma(cookie, buffers, flags | NOTIFY, offset, token=7)
+        assert self.status() == (7, SUCCESS)
+        assert self.peer.receive().data == b"done"
+
+    def can_write(self, cookie, target):
+        """Check that the key works and names the target."""
+        source = self.buffer(target.size)
+        self.transfer(cookie, source, WRITE)
+        return target.holds(source)
+
+    def is_refused(self, cookie, size=1, offset=0, flags=WRITE):
+        """Try an operation, and wait out the reset if it fails."""
+        self.round_trip()
+        self.rdma(cookie, self.buffer(size), flags | NOTIFY, offset, token=9)
+        token, status = self.status()
+        if status == SUCCESS:
+            assert self.peer.receive().data == b"done"
+        self.round_trip()
+        # An iWARP peer ends the connection without saying why.
+        return token == 9 and (status == REMOTE_ERROR
+                               or self.host.fabric == "siw" and status != SUCCESS)
+
+    def atomic(self, kind, cookie, result, *operands, flags=NOTIFY, offset=0, token=0):
+        self.send(b"" if flags & SILENT else b"done", control(kind, words(
+            [cookie, result.address, offset, *operands], 7) + words([flags, token], 2)))
+
+
+def pair(a, b, ips=(None, None), **options):
+    left, right = Socket(a, ip=ips[0], **options), Socket(b, ip=ips[1], **options)
+    left.peer, right.peer = right, left
+    return left, right
+
+
+def connected(a, b, **options):
+    left, right = pair(a, b, **options)
+    left.round_trip()
+    return left, right
+
+
+def ours(*hosts):
+    return next(host for host in hosts if host.module == "ours")
+
+
+def connection(host, peer, tos=0):
+    rows = [row for row in host.table("connections")
+            if row.get("peer") == f"::ffff:{peer.address}" and row["tos"] == str(tos)
+            and row["local"] == f"::ffff:{host.address}"]
+    return rows[0] if rows else {"state": "none"}
+
+
+def reset(host, peer, tos=0):
+    host.run(f"echo {connection(host, peer, tos)['id']} >{DEBUGFS}/reset")
+
+
+def pool(host, name):
+    row = next(row for row in host.table("pools") if row.get("pool") == name)
+    return {key: int(value) for key, value in row.items() if value.isdigit()}
+
+
+@contextmanager
+def counting(host):
+    """Yield a dict that ends up with the growth of each counter."""
+    before, growth = host.counters(), {}
+    yield growth
+    growth.update((name, value - before[name]) for name, value in host.counters().items())
+
+
+@contextmanager
+def tracing(host, *events):
+    """Yield a list that ends up with (seconds, event, fields) for each hit."""
+    folder, hits = "/sys/kernel/tracing", []
+    host.run(f"cd {folder}; echo >trace; echo {' '.join(events)} >set_event")
+    host.undo.callback(host.run, f"echo >{folder}/set_event")
+    yield hits
+    for line in host.run(f"cd {folder}; echo >set_event; grep -v '^#' trace || true").splitlines():
+        head, event, details = line.split(": ", 2)
+        hits.append((float(head.split()[-1]), event,
+                     dict(word.split("=") for word in details.split())))
+
+
+def reload(host, parameters):
+    """Load our module with other parameters until the test is over."""
+    def load(wanted):
+        for agent in host.agents:
+            agent.restart()
+        host.check_idle()
+        if host.module:
+            host.unload()
+        host.load("ours", wanted)
+    host.undo.callback(load, host.parameters)
+    load(parameters)
+
+
+def replace_device(host):
+    fabric = host.fabric
+    host.remove_device()
+    host.add_device(fabric)
+
+
+def inject(host, fault, times=1, skip=0, probability=100):
+    """Make a fault point of the module fail."""
+    folder = f"{DEBUGFS}/fail_{fault}"
+    host.run(f"cd {folder}; echo {skip + 1} >space; echo {times} >times; "
+             f"echo {probability} >probability")
+    host.undo.callback(host.shell.try_run, f"echo 0 >{folder}/probability")
+
+
+def has_struck(host, fault):
+    return int(host.shell.read(f"{DEBUGFS}/fail_{fault}/times")) == 0
+
+
+class Load:
+    """rds-bench from a to b in the background, checking every byte."""
+    _ports = itertools.count(4000)
+
+    def __init__(self, a, b, workload, addresses=None):
+        local, peer = addresses or (a.address, b.address)
+        port = next(self._ports)
+        self.host, self.log = a, f"/tmp/load{port}"
+        self.server = b.spawn(f"rds-bench serve --local {peer} --port {port}")
+        self.client = a.spawn(
+            f"rds-bench {workload.split()[0]} --local {local} --peer {peer} --port {port} --json "
+            f"--verify full --timeout 40 {'' if '--count' in workload else '--seconds 600'} "
+            f"{workload.partition(' ')[2]}", self.log)
+
+    def wait(self):
+        until("rds-bench ends", lambda: not self.host.is_running(self.client), 100)
+        printed = self.host.shell.read(self.log)
+        assert printed.startswith("{") and printed.count("\n") == 1, printed
+        result = json.loads(printed)
+        assert result["total_ops"] > 0
+        return result
+
+    def finish(self):
+        self.host.run(f"kill {self.client} || cat {self.log}")
+        return self.wait()
+
+
+def flows(host, amount=20):
+    """Wait until the host has received some more messages."""
+    start = host.counters()["recv_queued"]
+    until("traffic flows", lambda: host.counters()["recv_queued"] >= start + amount)
+
+
+def settle():
+    """Give what must not happen the time to happen."""
+    time.sleep(0.15)
+
+
+def eventually(call, *codes):
+    """Repeat a call while it fails with one of the errors."""
+    result = []
+
+    def attempt():
+        try:
+            result.append(call())
+        except OSError as error:
+            assert error.errno in (codes or (errno.EAGAIN,)), error
+        return result
+    until("the call succeeds", attempt)
+    return result[0]

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Atomics work where the device does them, and block nothing where it does not."""
+import struct
+
+from lab.host import until
+from lab.testing import case
+from rds import (BACKENDS, CSWP, DROPPED, FADD, MASKED_CSWP, MASKED_FADD, NOTIFY, OTHER_ERROR,
+                 RECVERR, SILENT, SUCCESS, connected, reset)
+
+
+def counter(a, b, backend="frmr"):
+    owner, user = connected(a, b)
+    word = owner.buffer(8, 64).set_words(40)
+    return owner, user, word, owner.share(word, backend=backend), user.buffer(8)
+
+
+@case("ours roce", backend=BACKENDS)
+def add_and_swap(a, b, backend):
+    owner, user, word, cookie, old = counter(a, b, backend)
+    for kind, operands, before, after in (
+            (FADD, (2,), 40, 42), (CSWP, (41, 7), 42, 42), (CSWP, (42, 7), 42, 7),
+            (MASKED_FADD, (1, 0), 7, 8), (MASKED_CSWP, (8, 9, -1, -1), 8, 9)):
+        user.atomic(kind, cookie, old, *operands, token=kind)
+        assert user.status() == (kind, SUCCESS) and owner.receive().data == b"done"
+        assert (old.words(), word.words()) == ((before,), (after,))
+    user.atomic(FADD, cookie, old, 1, flags=NOTIFY | SILENT)
+    assert user.status() == (0, SUCCESS) and word.words() == (10,) and owner.has_nothing()
+
+
+@case("ours")
+def what_the_device_cannot_do_gets_one_error(a, b):
+    owner, user, word, cookie, old = counter(a, b)
+    user.option(RECVERR, struct.pack("i", 1))
+    user.atomic(MASKED_FADD, cookie, old, 1, 0x80, token=0)
+    user.atomic(MASKED_CSWP, cookie, old, 40, 1, 0xff, 0xff, token=1, flags=SILENT)
+    user.atomic(FADD, cookie, old, 1, token=2, offset=0 if a.fabric == "siw" else 1)
+    assert sorted(user.status() for _ in range(3)) == [(n, OTHER_ERROR) for n in range(3)]
+    user.round_trip()
+    assert word.words() == (40,) and old.is_intact() and user.has_nothing()
+
+
+@case("ours roce")
+def never_applied_twice(a, b):
+    owner, user, word, cookie, old = counter(a, b)
+    user.atomic(FADD, cookie, old, 0)
+    assert user.status() == (0, SUCCESS) and owner.receive().data == b"done"
+    user.round_trip()
+    b.cut()
+    user.atomic(FADD, cookie, old, 1, token=1)
+    until("it is applied", lambda: word.words() == (41,))
+    reset(b, a)
+    assert user.status() == (1, DROPPED)
+    b.mend()
+    user.round_trip()
+    assert word.words() == (41,) and user.has_nothing()

@@ -1,0 +1,415 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The promises of docs/memory-registration.md, in its order."""
+import errno
+import statistics
+import time
+
+from lab.guest import Op, Sys, words
+from lab.host import SOL_RDS, until
+from lab.testing import case
+from rds import (BACKENDS, CANCEL_SENT_TO, DROPPED, FREE_MR, GET_MR, INVALIDATE, KIB, MIB, NOTIFY,
+                 PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Load, Socket,
+                 connected, connection, control, counting, eventually, flows, fresh_lane,
+                 has_struck, inject, pair, pool, raises, reload, replace_device, reset, settle,
+                 sockaddr, tracing)
+from test_rdma import largest
+
+
+def long_grace(host):
+    """Then only the mechanism under test can kill a key."""
+    host.set(f"{SYSCTL}/mr_grace_ms", 60000)
+
+
+def register_many(owner, count, buffer, backend="fmr", free=None):
+    """Return the cookies of as many registrations as succeed, and the agent's reply."""
+    args, cookie = owner.region(buffer)
+    if backend == "fmr":
+        calls = [(Sys.SETSOCKOPT, owner.fd, SOL_RDS, GET_MR, owner.agent.place(args), 32)]
+    else:
+        calls = [(Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0)]
+    release = owner.agent.place(words([0, free or 0], 2))
+    if free is not None:
+        calls.append((Sys.SETSOCKOPT, owner.fd, SOL_RDS, FREE_MR, release, 16))
+    reply, cookies = owner.repeat(count, *calls, watched=cookie.address, copy=release)
+    return cookies, reply
+
+
+@case("ours full", backend=BACKENDS)
+def exact_bounds(a, b, backend):
+    owner, user = connected(a, b)
+    for size, offset in ((1, 0), (1, 4095), (PAGE, 1), (8 * KIB, 4095), (largest(a), 1)):
+        guarded = owner.buffer(size + 2 * PAGE, offset)
+        before, target, after = guarded[:PAGE], guarded[PAGE:-PAGE], guarded[-PAGE:]
+        cookie = owner.share(target, backend=backend)
+        assert user.can_write(cookie, target)
+        assert user.is_refused(cookie, offset=size)
+        assert user.is_refused(cookie, offset=-1)
+        assert before.is_intact() and after.is_intact()
+    assert user.is_refused(cookie, size=2, offset=size - 1, flags=0)
+
+
+@case("ours full", backend=BACKENDS)
+def unaligned_8k_comes_from_the_8k_pool(a, b, backend):
+    owner, _ = connected(a, b)
+    for size, name in ((8 * KIB, "8k"), (8 * KIB + 1, "1m")):
+        with counting(a) as grown:
+            owner.share(owner.buffer(size, 4095), backend=backend)
+        assert grown[f"ib_rdma_mr_{name}_used"] == 1
+
+
+def shared(a, b, backend, flags=0, process=0):
+    """A key that b has, whose message is acked; and a socket of a's that outlives the owner."""
+    bystander, user = connected(a, b)
+    owner = Socket(a, process=process)
+    owner.peer = user
+    target = owner.buffer(8 * KIB, 100)
+    cookie = owner.share(target, flags, backend)
+    user.round_trip()
+    return owner, user, target, cookie
+
+
+def dead_on_return(way):
+    def test(a, b, backend):
+        long_grace(a)
+        owner, user, target, cookie = shared(a, b, backend, process=1)
+        assert a.pinned_pages() == 3
+        way(owner, cookie)
+        assert a.pinned_pages() == 0
+        assert user.is_refused(cookie)
+    test.__name__ = f"dead_on_return_from_{way.__name__}"
+    case("ours full", backend=BACKENDS)(test)
+
+
+@dead_on_return
+def invalidate(owner, cookie):
+    owner.free_mr(cookie, INVALIDATE)
+
+
+@dead_on_return
+def cookie_0(owner, cookie):
+    owner.free_mr(cookie)
+    owner.free_mr(0)
+
+
+@dead_on_return
+def close(owner, cookie):
+    owner.close()
+
+
+@dead_on_return
+def process_exit(owner, cookie):
+    owner.agent.restart()
+
+
+@case("ours timed", backend=BACKENDS)
+def used_and_freed_keys_die_within_20_ms(a, b, backend):
+    owner, user = connected(a, b)
+    lives = []
+    for flags in (USE_ONCE, 0) * 3:
+        target = owner.buffer(PAGE)
+        with tracing(a, "rds_ib_mr_register", "rds_ib_mr_release", "rds_ib_mr_dead",
+                     "rds_ib_mr_unpin") as hits:
+            cookie = owner.share(target, flags, backend)
+            assert user.can_write(cookie, target)
+            if not flags:
+                owner.free_mr(cookie)
+            time.sleep(0.05)
+        assert [(event[10:], int(hit["key"], 0)) for _, event, hit in hits] == [
+            (event, cookie) for event in ("register", "release", "dead", "unpin")]
+        lives.append(hits[3][0] - hits[1][0])
+        assert user.is_refused(cookie)
+    # The median, since the lab's host can stall a VM at any time
+    assert statistics.median(lives) < 0.020, lives
+
+
+@case("ours full", backend=BACKENDS)
+def grace_keeps_a_freed_key_alive(a, b, backend):
+    long_grace(a)
+    owner, user, target, cookie = shared(a, b, backend)
+    other = owner.get_mr(owner.buffer(1))
+    owner.free_mr(cookie)
+    owner.free_mr(other, INVALIDATE)
+    settle()
+    assert user.can_write(cookie, target) and a.pinned_pages() == 3
+
+
+@case("ours full", backend=BACKENDS)
+def use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
+    long_grace(a)
+    owner, user, target, cookie = shared(a, b, backend, USE_ONCE | INVALIDATE)
+    source = user.buffer(target.size)
+    with tracing(a, "rds_ib_mr_unpin", "rds_ib_post_recv") as hits:
+        user.rdma(cookie, source, WRITE, to=owner.name)
+        assert owner.receive().data == b"done"
+        assert a.pinned_pages() == 0
+    # The reply's buffer is posted again only after the delivery.
+    assert [event for _, event, _ in hits][0] == "rds_ib_mr_unpin"
+    assert target.holds(source) and user.is_refused(cookie)
+
+
+@case("ours full", backend=BACKENDS)
+def key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
+    long_grace(a)
+    owner, user = connected(a, b)
+    owner.free_mr(owner.share(owner.buffer(PAGE), backend=backend), INVALIDATE)
+    until("the ack releases it", lambda: not a.pinned_pages(), 2)
+
+
+@case("ours full roce", backend=BACKENDS)
+def close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
+    long_grace(a)
+    owner, _, _, _ = shared(a, b, backend)
+    bystander, user = connected(a, b)
+    target = owner.buffer(PAGE)
+    b.cut()
+    cookie = owner.offer(target, backend=backend)
+    owner.close()
+    assert a.pinned_pages() == 0
+    b.mend()
+    assert user.is_refused(cookie) and target.is_intact()
+
+
+@case("ours full")
+def memory_stops_changing_under_a_writing_peer(a, b):
+    owner, user = connected(a, b)
+    for _ in range(3):
+        target, source = owner.buffer(256 * KIB), user.buffer(256 * KIB)
+        cookie = owner.share(target)
+        user.round_trip()
+        user.send_many(12, b"", user.operation(cookie, source, WRITE))
+        owner.free_mr(cookie, INVALIDATE)
+        target.fill()
+        user.send(b"end")
+        until("the peer is through", lambda: owner.receive().data == b"end")
+        assert target.is_intact()
+
+
+@case("ours full", backend=BACKENDS)
+def mappings_and_syncs_are_counted(a, b, backend):
+    owner, user = connected(a, b)
+    owner.free_mr(owner.get_mr(owner.buffer(1)), INVALIDATE)
+    target = owner.buffer(5 * PAGE)
+    with counting(a) as grown:
+        cookie = owner.share(target, backend=backend)
+        assert user.can_write(cookie, target)
+        owner.free_mr(cookie, INVALIDATE)
+    # For the device at RDS_CMSG_RDMA_DEST, and for the CPU at the reply
+    assert grown["ib_dma_region_syncs"] == 1 + (backend == "fmr")
+    assert grown["ib_dma_maps"] == grown["ib_dma_unmaps"] == 1
+
+
+@case("ours debug", fault=("post", "flush"))
+def mr_is_destroyed_before_its_pages_go_if_invalidation_fails(a, b, fault):
+    owner, user, target, cookie = shared(a, b, "fmr")
+    with tracing(a, "rds_ib_mr_destroy", "rds_ib_mr_unpin") as hits:
+        inject(a, fault)
+        owner.free_mr(cookie, INVALIDATE)
+    assert [event for _, event, hit in hits if int(hit["key"], 0) == cookie & 0xffffffff] == [
+        "rds_ib_mr_destroy", "rds_ib_mr_unpin"]
+    assert user.is_refused(cookie) and target.is_intact()
+    with counting(a) as grown:
+        assert user.can_write(owner.get_mr(target), target)
+    assert grown["ib_loopback_builds"] == 1
+
+
+@case("ours full roce", backend=BACKENDS)
+def key_works_in_a_payload_to_a_third_host_and_on_another_lane(a, b, c, backend):
+    owner, _ = connected(a, b)
+    others = [connected(a, c), connected(a, b, tos=fresh_lane())]
+    b.cut()
+    # The key's own message is stuck behind this one.
+    owner.send(b"in flight")
+    for number, (messenger, user) in enumerate(others):
+        target = owner.buffer(PAGE)
+        cookie = owner.offer(target, backend=backend)
+        messenger.send(words([cookie], 1))
+        if number:
+            b.mend()
+        assert user.can_write(user.receive().payload.words()[0], target)
+
+
+@case("ours full")
+def frame_waits_for_a_registration_made_for_another_connection(a, b):
+    owner, (messenger, user) = Socket(a), connected(a, b)
+    target = owner.buffer(PAGE)
+    args, cookie = owner.region(target)
+    nobody = sockaddr("192.0.2.99", 9)
+    calls = [(Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args), nobody), 0),
+             (Sys.SENDMSG, messenger.fd, messenger.header(cookie), 0)]
+    for _ in range(5):
+        with tracing(a, "rds_ib_post_send") as hits:
+            owner.repeat(1, *calls)
+            key, = user.receive().payload.words()
+        order = [int(hit["key"], 0) for _, _, hit in hits
+                 if int(hit["key"], 0) == key or hit["len"] == "56"]
+        assert order == [key, 0] and user.can_write(key, target)
+
+
+@case("ours full", backend=BACKENDS)
+def held_key_survives_reconnects_and_delays_none(a, b, backend):
+    owner, user = connected(a, b)
+    target = owner.buffer(8 * KIB)
+    cookie = owner.share(target, backend=backend)
+    for host, peer in ((a, b), (b, a), (a, b)):
+        reset(host, peer)
+        owner.send(b"again", control(RDMA_DEST, words([cookie], 1)))
+        assert user.receive().cookie == cookie
+        user.round_trip()
+        assert user.can_write(cookie, target)
+
+
+@case("ours debug", when=("before", "after"))
+def key_survives_a_flushed_registration(a, b, when):
+    owner, user = connected(a, b)
+    owner.share(owner.buffer(1))
+    target = owner.buffer(PAGE)
+    with counting(a) as grown:
+        for _ in range(10):
+            user.round_trip()
+            inject(a, "flush", skip=int(when == "after"))
+            cookie = owner.share(target)
+            user.round_trip()
+            assert has_struck(a, "flush") and user.can_write(cookie, target)
+    assert grown["ib_frmr_replayed"] or when == "after"
+    with counting(a) as freed:
+        owner.close()
+        until("they are destroyed", lambda: not pool(a, "8k")["drop"])
+    assert freed["ib_rdma_mr_8k_free"] >= grown["ib_frmr_replayed"]
+
+
+@case("ours full roce", backend=BACKENDS)
+def key_of_a_cancelled_message_works(a, b, backend):
+    owner, absent = pair(a, b, tos=fresh_lane())
+    _, user = connected(a, a)
+    target = owner.buffer(PAGE)
+    b.cut()
+    cookie = owner.offer(target, backend=backend)
+    owner.option(CANCEL_SENT_TO, absent.name)
+    assert user.can_write(cookie, target)
+
+
+@case("once", backend=BACKENDS)
+def key_is_not_reissued_within_65000(a, b, backend):
+    owner, user = connected(a, b)
+    user.close()
+    target = owner.buffer(1)
+    cookies, _ = register_many(owner, 140000 if backend == "frmr" else 70000, target, backend, 0)
+    assert len(cookies) >= 70000
+    last = {}
+    for index, cookie in enumerate(cookies):
+        assert index - last.get(cookie, -65000) >= 65000
+        last[cookie] = index
+
+
+@case("ours full")
+def held_key_is_not_reissued_by_a_new_device(a, b):
+    owner, _ = pair(a, b)
+    target = owner.buffer(1)
+    replace_device(a)
+    old = set(eventually(lambda: [owner.get_mr(target)], errno.ENODEV))
+    old |= set(register_many(owner, 400, target)[0])
+    # Soft-RoCE numbers MRs alike each time, so by chance some keys would be the same.
+    for _ in range(3):
+        replace_device(a)
+        eventually(lambda: owner.get_mr(target), errno.ENODEV)
+        new = set(register_many(owner, 400, target)[0])
+        assert len(new) == 400 and not old & new
+        old |= new
+
+
+@case("ours full roce", backend=BACKENDS)
+def pool_sizes_are_hard_limits(a, b, backend):
+    reload(a, "rds_ib_mr_8k_pool_size=20 rds_ib_mr_1m_pool_size=4")
+    long_grace(a)
+    owner, user = connected(a, b)
+    for size, name, limit in ((1, "8k", 20), (64 * KIB, "1m", 4)):
+        target = owner.buffer(size)
+        cookies, reply = register_many(owner, 100, target, backend)
+        assert (len(cookies), reply.value) == (limit, -errno.EAGAIN)
+        assert pool(a, name)["total"] == limit
+        owner.free_mr(cookies[0])
+        assert len(register_many(owner, 50, target, backend, 0)[0]) == 50
+        assert pool(a, name)["total"] == limit
+
+
+@case("ours timed")
+def tiny_pool_loses_no_mr_to_flushes(a, b):
+    reload(a, "rds_ib_mr_1m_pool_size=3")
+    assert Load(a, b, "write --size 64K --depth 2 --count 600").wait()["ops"] == 600
+    row = pool(a, "1m")
+    assert row["clean"] == row["total"] <= 3
+
+
+@case("ours timed")
+def pages_of_freed_regions_are_capped(a, b):
+    long_grace(a)
+    owner, _ = pair(a, b)
+    assert len(register_many(owner, 200, owner.buffer(MIB), free=0)[0]) == 200
+    assert 0 < a.pinned_pages() <= 33 * MIB // PAGE
+
+
+@case("once")
+def many_live_keys_cost_others_nothing(a, b):
+    owner, user = connected(a, b)
+    other = Socket(a, process=1)
+    target = other.buffer(PAGE)
+
+    def costs():
+        closes = []
+        for _ in range(9):
+            brief = Socket(a, process=1)
+            brief.get_mr(target)
+            closes.append(brief.agent.ask(Op.CALL, Sys.CLOSE, brief.fd).extra)
+        return (min(register_many(other, 200, target, free=INVALIDATE)[1].extra for _ in range(5)),
+                min(closes))
+    alone = costs()
+    small, large = owner.buffer(8 * KIB), owner.buffer(64 * KIB)
+    cookies = register_many(owner, 20000, small)[0] + register_many(owner, 10000, large)[0]
+    assert len(set(cookies)) == 30000
+    assert user.can_write(cookies[0], small) and user.can_write(cookies[-1], large)
+    assert all(crowded < 3 * before for crowded, before in zip(costs(), alone))
+    owner.close()
+    assert a.pinned_pages() == 0
+    until("the pools shrink", lambda: not pool(a, "8k")["total"] + pool(a, "1m")["total"])
+
+
+@case("ours full", backend=BACKENDS)
+def held_keys_do_not_block_device_removal(a, b, backend):
+    owner, user = connected(a, b)
+    target = owner.buffer(8 * KIB)
+    cookies = [owner.share(target, backend=backend) for _ in range(3)]
+    load = Load(a, b, "stream --size 3000 --both-ways")
+    flows(a)
+    fabric = a.fabric
+    a.remove_device()
+    assert a.pinned_pages() == 0
+    owner.free_mr(cookies[0], INVALIDATE)
+    with raises(errno.ENODEV):
+        owner.get_mr(target)
+    a.add_device(fabric)
+    flows(a)
+    load.finish()
+    owner.send(b"old", control(RDMA_DEST, words([cookies[1]], 1)))
+    assert user.is_refused(user.receive().cookie) and target.is_intact()
+    assert user.can_write(owner.share(target, backend=backend), target)
+
+
+@case("ours full roce")
+def reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
+    owner, user = connected(a, b)
+    other_owner, other = connected(a, b)
+    cookie = other_owner.share(other_owner.buffer(PAGE))
+    local = user.buffer(PAGE)
+    other.round_trip()
+    a.cut()
+    with counting(b) as grown:
+        user.rdma(0x7fffff01, local, WRITE | NOTIFY, token=1)
+        other.send(b"plain")
+        other.rdma(cookie, local, WRITE | NOTIFY, token=2)
+        a.mend()
+        assert user.status() == (1, REMOTE_ERROR) and other.status() == (2, DROPPED)
+        assert other_owner.receive().data == b"plain"
+    assert grown["ib_key_errors"] == 1
+    other.round_trip()
+    assert other.has_nothing() and user.has_nothing()
+    assert connection(b, a)["last_drop"] == "key_refused"

@@ -1,0 +1,246 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Datagrams, between two of ours and with stock in either role."""
+import errno
+import re
+import socket
+import struct
+
+from lab.guest import Sys
+from lab.host import until
+from lab.testing import case
+from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Load, Socket, connected, connection,
+                 counting, eventually, flows, fresh_lane, ours, pair, raises, reset, settle,
+                 sockaddr)
+
+SIZES = (0, 1, 47, 48, 49, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192, 12345, 65488, 65535,
+         65536, 65537, 300001, MIB - 1, MIB)
+
+
+@case()
+def every_size_arrives_whole_and_in_order(a, b):
+    left, right = pair(a, b, tos=fresh_lane())
+    source = left.buffer(MIB + len(SIZES))
+    sent = [source[index:index + size] for index, size in enumerate(SIZES)]
+    for message in sent:
+        assert left.send(message) == message.size
+    for message in sent:
+        got = right.receive()
+        assert got.port == left.port and got.payload.holds(message), message.size
+    assert right.has_nothing()
+
+
+@case(size=(1, 1000, 5000, 70000))
+def streams_both_ways(a, b, size):
+    count = min(600, 2 * MIB // size)
+    assert Load(a, b, f"stream --size {size} --count {count} --both-ways").wait()["ops"] == count
+
+
+@case()
+def format_is_fast_only_between_ours(a, b):
+    tos = fresh_lane()
+    connected(a, b, tos=tos)
+    host = ours(a, b)
+    expected = "fast" if a.module == b.module else "stock"
+    assert connection(host, b if host is a else a, tos)["format"] == expected
+
+
+@case("ours roce")
+def messages_behind_one_in_flight_share_a_frame(a, b):
+    left, right = connected(a, b)
+    b.cut()
+    with counting(a) as grown:
+        assert left.send_many(40, b"x" * 64) == 40
+        b.mend()
+        assert right.drain(40) == 40
+    assert 1 <= grown["ib_tx_frames"] <= 3
+
+
+@case()
+def ping_is_answered(a, b):
+    pinger = Socket(a)
+    pinger.send(to=sockaddr(b.address, 0))
+    pong = pinger.receive()
+    assert (pong.length, pong.port) == (0, 0)
+
+
+@case(size=(100, 10000))
+def peek_truncate_and_fault(a, b, size):
+    left, right = pair(a, b)
+    message = left.buffer(size)
+    left.send(message)
+    left.send(b"next")
+    assert right.next(flags=socket.MSG_PEEK).payload.holds(message)
+    with raises(errno.EFAULT):
+        right.next(into=8)
+    assert right.next(10, socket.MSG_PEEK | socket.MSG_TRUNC).length == size
+    got = right.next(size // 2)
+    assert got.flags & socket.MSG_TRUNC and got.payload.holds(message[:size // 2])
+    assert right.receive().data == b"next"
+
+
+@case()
+def message_to_an_unbound_port_is_acked(a, b):
+    sender = Socket(a, buffers=8 * KIB)
+    for _ in range(10):
+        sender.send(bytes(4 * KIB), to=sockaddr(b.address, 9))
+
+
+def congest(left, right):
+    right.option(socket.SO_RCVBUF, struct.pack("i", 8 * KIB), socket.SOL_SOCKET)
+    sent = []
+
+    def is_refused():
+        try:
+            sent.append(left.send(bytes(4 * KIB), flags=socket.MSG_DONTWAIT))
+        except OSError as error:
+            assert error.errno == errno.ENOBUFS
+            return True
+    until("the port is congested", is_refused)
+    return len(sent)
+
+
+@case(where=("remote", "local"))
+def congested_port_holds_up_no_other(a, b, where):
+    b = b if where == "remote" else a
+    left, right = pair(a, b)
+    left.option(CONG_MONITOR, struct.pack("i", 1))
+    sent = congest(left, right)
+    connected(a, b)
+    assert right.drain(sent) == sent
+    assert left.next().uncongested == 1 << right.port % 64
+    left.round_trip()
+
+
+@case("our-a roce")
+def cancelled_messages_are_not_sent(a, b):
+    tos = fresh_lane()
+    left, right = pair(a, b, tos=tos)
+    other = Socket(b, tos=tos)
+    b.cut()
+    left.send(b"cancelled")
+    left.send(b"kept", to=other.name)
+    left.option(CANCEL_SENT_TO, right.name)
+    b.mend()
+    assert other.receive().data == b"kept"
+    assert right.has_nothing()
+
+
+@case("our-a roce wide")
+def close_keeps_256_fragments(a, b):
+    left, right = connected(a, b)
+    b.cut()
+    assert left.send_many(256, bytes(4 * KIB)) == 256
+    left.close()
+    b.mend()
+    assert right.drain(256) == 256
+
+
+@case("our-a")
+def same_host_traffic(a):
+    left, right = connected(a, a)
+    message = left.buffer(100 * KIB)
+    left.send(message)
+    assert right.receive().payload.holds(message)
+    target = left.buffer(20 * KIB)
+    assert right.can_write(left.share(target), target)
+
+
+@case()
+def crossing_connects(a, b):
+    with counting(ours(a, b)) as grown:
+        for _ in range(3):
+            left, right = pair(a, b, tos=fresh_lane())
+            headers = [end.header(b"first") for end in (left, right)]
+            for end, header in zip((left, right), headers):
+                end.agent.start(0, Sys.SENDMSG, end.fd, header, 0)
+            assert [end.agent.finish().value for end in (left, right)] == [5, 5]
+            assert left.receive().data == right.receive().data == b"first"
+    assert grown["ib_connect_fast"] + grown["ib_connect_stock"] >= 3
+
+
+@case(size=(200, 100000))
+def nothing_is_lost_or_repeated_across_resets(a, b, size):
+    host = ours(a, b)
+    load = Load(a, b, f"stream --size {size} --both-ways")
+    with counting(host) as grown:
+        for _ in range(3):
+            flows(host, 5)
+            reset(host, b if host is a else a)
+        flows(host, 5)
+    assert load.finish()["ops"] and grown["conn_reset"] >= 3
+
+
+@case(scope=("global", "link_local"))
+def ipv6(a, b, scope):
+    ips = (a.address6, b.address6) if scope == "global" else (a.link_local, b.link_local)
+    left, right = connected(a, b, ips=ips)
+    target = left.buffer(20 * KIB)
+    assert right.can_write(left.share(target), target)
+
+
+@case()
+def each_lane_is_a_connection(a, b):
+    lanes = [fresh_lane(), fresh_lane()]
+    (left, right), _ = (connected(a, b, tos=tos) for tos in lanes)
+    congest(left, right)
+    connected(a, b, tos=lanes[1])
+    for host in (a, b):
+        listed = [row[9] for row in struct.iter_unpack("II16s16s5IBBxxI", host.info(10008))]
+        assert set(lanes) <= set(listed)
+
+
+@case("wide roce", test=("rds_bw", "rds_lat"))
+def qperf(a, b, test):
+    b.spawn("qperf")
+    printed = a.run(f"qperf {b.address} -t 1 -m 4096 {test}")
+    assert re.search(r"(recv_bw|latency) += +[1-9]", printed), printed
+
+
+@case("ours full")
+def only_an_rdma_address_of_the_first_namespace_binds(a):
+    with raises(errno.ENOPROTOOPT):
+        Socket(a, ip="192.0.2.99")
+    agent = a.agents[1]
+    agent.call(Sys.UNSHARE, 0x40000000)
+    agent.try_run(f"/sbin/ip link set lo up; /sbin/ip addr add {a.address}/24 dev lo")
+    descriptor = agent.call(Sys.SOCKET, socket.AF_RDS, socket.SOCK_SEQPACKET, 0)
+    with raises(errno.EADDRNOTAVAIL):
+        agent.call(Sys.BIND, descriptor, agent.place(sockaddr(a.address, 0)), 16)
+
+
+@case("ours full")
+def receive_memory_is_capped_and_traffic_resumes(a, b):
+    b.set("/proc/sys/net/rds/ib/max_recv_allocation", 64)
+    left, right = connected(a, b)
+    assert left.send_many(700, bytes(4000)) == 700
+    until("the sender pauses", lambda: connection(a, b)["paused"] == "1")
+    settle()
+    assert int(b.table("pools")[-1]["unread_bytes"]) < 2 * MIB
+    right.send(b"the other way")
+    assert left.receive().data == b"the other way"
+    assert right.drain(700) == 700
+
+
+@case("mixed our-b")
+def stock_is_held_off_at_the_cap(a, b):
+    b.set("/proc/sys/net/rds/ib/max_recv_allocation", 64)
+    left, right = connected(a, b)
+    assert left.send_many(700, bytes(4000)) == 700
+    until("no receive is posted", lambda: connection(b, a)["recv_queue"].startswith("0/"))
+    assert int(b.table("pools")[-1]["unread_bytes"]) < 2 * MIB
+    assert right.drain(700) == 700
+
+
+@case("once")
+def stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
+    left, right = connected(a, b, buffers=0)
+    sent = []
+
+    def pour():
+        sent.append(left.send_many(50000, b"x", flags=socket.MSG_DONTWAIT))
+        return sent[-1] == 0 and sum(sent) > 200000
+    until("the port is congested", pour, 60)
+    connected(a, b)
+    assert right.drain(sum(sent)) == sum(sent)
+    eventually(lambda: left.send(b"again", flags=socket.MSG_DONTWAIT), errno.ENOBUFS)
+    assert right.receive().data == b"again"

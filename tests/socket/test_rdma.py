@@ -1,0 +1,216 @@
+# SPDX-License-Identifier: GPL-2.0
+"""READ and WRITE, their notifications, and the ways to register memory."""
+import errno
+import struct
+
+from lab.guest import words
+from lab.host import until
+from lab.testing import case
+from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_DEST, KIB, MIB,
+                 NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS, USE_ONCE, WRITE, Load,
+                 connected, connection, counting, fresh_lane, ours, pair, raises, reset, settle,
+                 tracing)
+
+WRITE_OPCODE, SEND_OPCODE, READ_OPCODE, FENCE_FLAG = "0", "2", "4", 1
+
+
+def largest(host):
+    if host.parameters:
+        return 127 * PAGE
+    return 255 * PAGE if host.fabric == "siw" else MIB
+
+
+@case(direction=("write", "read"))
+def every_size_is_exact(a, b, direction):
+    owner, user = connected(a, b)
+    for size, offset in ((1, 0), (4096, 1), (8192, 4095), (70001, 123), (largest(a), 4095)):
+        remote, local = owner.buffer(size, offset), user.buffer(size, 77)
+        cookie = owner.share(remote, USE_ONCE)
+        user.transfer(cookie, local, WRITE if direction == "write" else 0)
+        assert remote.holds(local) if direction == "write" else local.holds(remote), size
+
+
+@case(direction=("write", "read"))
+def many_iovecs(a, b, direction):
+    owner, user = connected(a, b)
+    count = 1024 if b.module == "ours" else 100
+    remote, local = owner.buffer(count * 300), user.buffer(count * 2 * PAGE)
+    # Each straddles two pages.
+    pieces = [local[(2 * i + 1) * PAGE - 100:(2 * i + 1) * PAGE + 200] for i in range(count)]
+    user.transfer(owner.share(remote), pieces, WRITE if direction == "write" else 0)
+    for i in (0, 1, 17, count // 2, count - 2, count - 1):
+        part = remote[i * 300:(i + 1) * 300]
+        assert part.holds(pieces[i]) if direction == "write" else pieces[i].holds(part), i
+    assert local[:PAGE - 100].is_intact() and local[PAGE + 200:3 * PAGE - 100].is_intact()
+
+
+@case(workload=("write", "read"))
+def pipelined_transfers(a, b, workload):
+    assert Load(a, b, f"{workload} --size 8K --depth 32 --count 150").wait()["ops"] == 150
+
+
+@case()
+def silent_write_sends_no_message(a, b):
+    owner, user = connected(a, b)
+    target, source = owner.buffer(8 * KIB), user.buffer(8 * KIB)
+    user.rdma(owner.share(target), source, WRITE | SILENT | NOTIFY, token=1, payload=b"")
+    assert user.status() == (1, SUCCESS)
+    if b.module == "ours":
+        until("the source is unpinned, with no later message", lambda: not b.pinned_pages())
+    user.round_trip()
+    assert target.holds(source) and owner.has_nothing() and user.has_nothing()
+
+
+@case()
+def each_operation_is_reported_once_and_only_on_request(a, b):
+    owner, user = connected(a, b)
+    user.option(RECVERR, struct.pack("i", 1))
+    cookie, local = owner.share(owner.buffer(PAGE)), user.buffer(PAGE)
+    for token in range(8):
+        user.rdma(cookie, local, (token & 1) * WRITE | (NOTIFY if token < 6 else 0), token=token)
+    assert sorted(user.status() for _ in range(6)) == [(token, SUCCESS) for token in range(6)]
+    assert owner.drain(8) == 8
+    user.round_trip()
+    assert user.has_nothing()
+
+
+@case("our-b roce wide")
+def frames_and_writes_are_fenced_after_reads(a, b):
+    owner, user = connected(a, b)
+    remote, copy, source = owner.buffer(16 * KIB), user.buffer(16 * KIB), user.buffer(16 * KIB)
+    cookie = owner.share(remote)
+    user.round_trip()
+    with tracing(b, "rds_ib_post_send") as hits:
+        user.transfer(cookie, copy, 0)
+        user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
+        user.transfer(cookie, source, WRITE)
+    posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
+    after_reads = [later for earlier, later in zip(posts, posts[1:]) if earlier[0] == READ_OPCODE]
+    assert after_reads[0] == (SEND_OPCODE, FENCE_FLAG)
+    assert after_reads[1] in ((WRITE_OPCODE, FENCE_FLAG), (SEND_OPCODE, FENCE_FLAG))
+    assert copy.holds(remote) and remote.holds(source)
+
+
+@case("our-b roce")
+def no_notification_while_the_device_has_the_buffer(a, b):
+    owner, user = connected(a, b)
+    cookie = owner.share(owner.buffer(PAGE))
+    b.cut()
+    user.rdma(cookie, user.buffer(PAGE), WRITE | NOTIFY, token=1)
+    assert owner.receive().data == b"done"
+    settle()
+    assert user.has_nothing()
+    b.mend()
+    assert user.status() == (1, SUCCESS)
+
+
+@case("our-b roce")
+def recverr_reports_a_failure_unasked(a, b):
+    owner, user = connected(a, b, tos=fresh_lane())
+    user.option(RECVERR, struct.pack("i", 1))
+    user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
+    assert user.status() == (5, REMOTE_ERROR)
+    user.round_trip()
+    assert user.has_nothing()
+
+
+@case("ours roce")
+def reset_drops_operations_once_and_before_the_reconnect(a, b):
+    owner, user = connected(a, b)
+    target = owner.buffer(PAGE)
+    cookie = owner.share(target)
+    a.cut()
+    for token in range(3):
+        user.rdma(cookie, user.buffer(PAGE), (token & 1) * WRITE | NOTIFY, token=token)
+    user.send(b"plain")
+    reset(b, a)
+    assert sorted(user.status() for _ in range(3)) == [(token, DROPPED) for token in range(3)]
+    a.mend()
+    assert owner.receive().data == b"plain"
+    user.round_trip()
+    assert target.is_intact() and user.has_nothing()
+
+
+@case("ours roce")
+def cancel_reports_a_queued_operation(a, b):
+    owner, user = pair(a, b, tos=fresh_lane())
+    target = owner.buffer(PAGE)
+    a.cut()
+    user.rdma(owner.get_mr(target), user.buffer(PAGE), WRITE | NOTIFY, token=3)
+    user.option(CANCEL_SENT_TO, owner.name)
+    assert user.status() == (3, CANCELED)
+    a.mend()
+    user.round_trip()
+    assert target.is_intact() and user.has_nothing()
+
+
+@case("our-a", backend=BACKENDS)
+def key_on_the_very_first_message(a, b, backend):
+    tos = fresh_lane()
+    owner, user = pair(a, b, tos=tos)
+    target = owner.buffer(8 * KIB, 1)
+    assert connection(a, b, tos)["state"] == "none"
+    with counting(a) as grown:
+        assert user.can_write(owner.share(target, USE_ONCE, backend), target)
+    assert [grown[f"ib_{name}_registrations"] for name in BACKENDS] == [
+        int(name == backend) for name in BACKENDS]
+
+
+@case("our-a")
+def get_mr_for_dest(a, b):
+    owner, user = pair(a, b)
+    target = owner.buffer(3 * PAGE, 5)
+    args, cookie = owner.region(target)
+    owner.option(GET_MR_FOR_DEST, user.name.ljust(128, b"\0") + args)
+    assert user.can_write(cookie.words()[0], target)
+
+
+@case("ours")
+def registration_rides_an_idle_send_queue_without_sleeping(a, b):
+    owner, user = connected(a, b)
+    owner.share(owner.buffer(1))
+    with counting(a) as grown:
+        for _ in range(10):
+            until("the queue is idle", lambda: connection(a, b)["send_queue"].startswith("0/"))
+            owner.share(owner.buffer(PAGE))
+    assert grown["ib_frmr_pipelined"] and not grown["ib_mr_sleeps"]
+
+
+@case("ours full")
+def prefer_frmr_0_sends_everything_to_fmr(a, b):
+    a.set("/sys/module/rds_rdma/parameters/prefer_frmr", 0)
+    owner, user = connected(a, b)
+    target = owner.buffer(PAGE)
+    with counting(a) as grown:
+        assert user.can_write(owner.share(target), target)
+    assert (grown["ib_fmr_registrations"], grown["ib_frmr_registrations"]) == (1, 0)
+
+
+@case("ours")
+def impossible_regions_are_refused(a, b):
+    owner, _ = pair(a, b)
+    with raises(errno.EMSGSIZE):
+        owner.get_mr(owner.buffer(largest(a) + PAGE + 1))
+    with raises(errno.EFAULT):
+        owner.option(2, words([PAGE, PAGE, 0, 0], 4))
+    with raises(errno.EINVAL):
+        owner.free_mr(12345)
+    assert not a.pinned_pages()
+
+
+@case("mixed")
+def transfers_survive_resets(a, b):
+    host = ours(a, b)
+    for _ in range(2):
+        owner, user = connected(a, b)
+        target = owner.buffer(8 * KIB)
+        assert user.can_write(owner.share(target), target)
+        owner.close()
+        reset(host, b if host is a else a)
+
+
+@case("ours wide")
+def example_programs(a, b):
+    b.spawn(f"rds-example-server {b.address}")
+    until("the server is bound", lambda: len(b.info(10006)) > 28)
+    assert "Hello over RDMA" in a.run(f"rds-example-client {a.address} {b.address}")
