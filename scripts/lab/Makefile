@@ -3,11 +3,12 @@
 top := ../..
 CFLAGS := -O2 -Wall -Wextra -Werror
 
-.PHONY: all bench
-all: bench $(O)/agent $(O)/rds-peer
+.PHONY: all shipped
+all: shipped $(O)/agent $(O)/rds-peer
 
-bench:
+shipped:
 	$(MAKE) -C $(top)/tools O=$(O)
+	$(MAKE) -C $(top)/examples O=$(O)
 
 $(O)/agent: agent.c
 	$(CC) $(CFLAGS) -o $@ $<

@@ -29,6 +29,7 @@ class Sys(IntEnum):
     SETSOCKOPT = 54
     GETSOCKOPT = 55
     EXIT = 60
+    KILL = 62
     UNSHARE = 272
 
 

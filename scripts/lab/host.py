@@ -59,11 +59,14 @@ class Host:
         return pid
 
     def is_running(self, pid: int) -> bool:
-        return not self.shell.try_run(f"kill -0 {pid}")[0]
+        return self.shell.ask(Op.CALL, Sys.KILL, pid, 0).value == 0
 
     def kill(self, pid: int) -> None:
         self.shell.try_run(f"kill -9 {pid}")
-        until(f"process {pid} ends", lambda: not self.is_running(pid))
+        self.wait_for(pid)
+
+    def wait_for(self, pid: int) -> None:
+        until(f"process {pid} ends", lambda: not self.is_running(pid), TIMEOUT)
 
     def set(self, path: str, value: object) -> None:
         """Write to a file of the kernel's until tidy()."""
@@ -108,10 +111,13 @@ class Host:
 
     def remove_device(self) -> None:
         """Until tidy() at the latest."""
-        fabric = self.fabric
         self.run(f"rdma link del {DEVICE}")
-        self.undo.callback(lambda: self.fabric or self.add_device(fabric))
+        self.undo.callback(self._restore_device, self.fabric)
         self.fabric = ""
+
+    def _restore_device(self, fabric: str) -> None:
+        if not self.fabric:
+            self.add_device(fabric)
 
     def load(self, module: str, parameters: str = "") -> None:
         """module is ours, stock or tcp."""
@@ -120,8 +126,12 @@ class Host:
         self.run(f"{command} {parameters}")
         self.module, self.parameters = module, parameters
 
+    @property
+    def _module_name(self) -> str:
+        return "rds_tcp" if self.module == "tcp" else "rds_rdma"
+
     def unload(self) -> None:
-        self.run("rmmod rds_tcp" if self.module == "tcp" else "rmmod rds_rdma")
+        self.run(f"rmmod {self._module_name}")
         self.module = ""
 
     def cut(self, loss_percent: int = 100) -> None:
@@ -151,6 +161,7 @@ class Host:
                 for name, value in struct.iter_unpack("32sQ", self.info(RDS_INFO_COUNTERS))}
 
     def pinned_pages(self) -> int:
+        self.shell.read("/proc/sys/vm/stat_refresh")
         counts = re.findall(r"nr_foll_pin_\w+ (\d+)", self.shell.read("/proc/vmstat"))
         return int(counts[0]) - int(counts[1])
 
@@ -158,8 +169,11 @@ class Host:
         """With no program running, nothing may be pinned or hold our module."""
         if self.module == "ours":
             until(f"host {self.name} unpins all", lambda: not self.pinned_pages(), 10)
-            until(f"host {self.name}'s module is unused",
-                  lambda: int(self.shell.read("/sys/module/rds_rdma/refcnt")) == 0, 10)
+            self.wait_until_unused()
+
+    def wait_until_unused(self) -> None:
+        count = f"/sys/module/{self._module_name}/refcnt"
+        until(f"host {self.name}'s transport is unused", lambda: not int(self.shell.read(count)))
 
     def check_no_leaks(self) -> None:
         """With no transport loaded, the device must have only its management QP."""

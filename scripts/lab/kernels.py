@@ -57,7 +57,7 @@ def _headers_package(name: str) -> str:
     """The newest release of a series; for "older", the oldest kernel that still has headers."""
     if name == "older":
         found = output(["apt-cache", "pkgnames", "linux-headers-6."]).split()
-        found = sorted((package for package in found if re.search(r"\.\d+[-+]\w*\d-amd64$", package)),
+        found = sorted(filter(re.compile(r"\.\d+[-+]\w*\d-amd64$").search, found),
                        key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
     else:
         found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+")

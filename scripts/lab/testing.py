@@ -106,12 +106,13 @@ class Report:
         if time.monotonic() - start > 5:
             say(f"that took {time.monotonic() - start:.0f} s")
 
-    def close(self) -> bool:
+    def close(self) -> None:
         print(f"1..{self.passed + len(self.failed)}")
         for name in self.failed:
             say(f"failed: {name}")
         print(f"{self.passed} passed, {len(self.failed)} failed")
-        return self.passed > 0 and not self.failed
+        if self.failed or not self.passed:
+            sys.exit(1)
 
 
 def selects(patterns: Sequence[str], name: str) -> bool:

@@ -390,7 +390,7 @@ class Load:
             f"{workload.partition(' ')[2]}", self.log)
 
     def wait(self):
-        until("rds-bench ends", lambda: not self.host.is_running(self.client), 100)
+        self.host.wait_for(self.client)
         printed = self.host.shell.read(self.log)
         assert printed.startswith("{") and printed.count("\n") == 1, printed
         result = json.loads(printed)

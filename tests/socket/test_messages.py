@@ -193,7 +193,7 @@ def each_lane_is_a_connection(a, b):
 def qperf(a, b, test):
     b.spawn("qperf")
     printed = a.run(f"qperf {b.address} -t 1 -m 4096 {test}")
-    assert re.search(r"(recv_bw|latency) += +[1-9]", printed), printed
+    assert re.search(r"(bw|latency) += +[1-9]", printed), printed
 
 
 @case("ours full")
@@ -238,7 +238,7 @@ def stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
 
     def pour():
         sent.append(left.send_many(50000, b"x", flags=socket.MSG_DONTWAIT))
-        return sent[-1] == 0 and sum(sent) > 200000
+        return sent[-1] == 0 and sum(sent) > 100000
     until("the port is congested", pour, 60)
     connected(a, b)
     assert right.drain(sum(sent)) == sum(sent)

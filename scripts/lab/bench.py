@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The demo and the benchmarks: ours beside stock, in turns, printed as Markdown tables."""
+from collections import defaultdict
+from collections.abc import Iterable
+from math import isnan
+from statistics import median
+
+from . import chart, cluster, image, measure, workloads
+from .host import Host
+from .measure import Figures
+from .system import say
+from .workloads import Machines, Workload
+
+DEFAULT = Machines("")
+WORK = ("work requests", "posts", "completions", "packets", "sleeps", "sleeps in registration")
+
+
+class Samples(defaultdict[tuple[Workload, str], list[Figures]]):
+    """The runs of each workload, by what the client ran"""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def median(self, workload: Workload, side: str, figure: str = "ops_per_s") -> float:
+        return median([run[figure] for run in self[workload, side]] or [float("nan")])
+
+    def spread(self, workload: Workload, figure: str = "ops_per_s") -> float:
+        """The range of the runs over their median, for the side where that is larger"""
+        sides = [[run[figure] for run in self[workload, side]] for side in ("ours", "stock")]
+        return max((max(runs) - min(runs)) / median(runs) for runs in sides if runs)
+
+    def ratio(self, workload: Workload) -> float:
+        return self.median(workload, "ours") / self.median(workload, "stock")
+
+
+def _number(value: float, digits: int = 0) -> str:
+    return "-" if isnan(value) else f"{value:,.{digits}f}"
+
+
+def _print_table(title: str, heads: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    cells = [list(heads), *map(list, rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    cells.insert(1, ["-" * width for width in widths])
+    print(f"\n{title}\n")
+    for row in cells:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths)) + " |")
+
+
+def _phases(chosen: list[Workload]) -> list[tuple[str, str, list[Workload]]]:
+    phases = [("ours", "ours", [each for each in chosen if not each.stock_peer]),
+              ("stock", "stock", [each for each in chosen if each.works_on_stock]),
+              ("ours", "stock", [each for each in chosen if each.stock_peer])]
+    return [phase for phase in phases if phase[2]]
+
+
+def _time(hosts: list[Host], samples: Samples, side: str, chosen: list[Workload],
+          seconds: float) -> None:
+    for workload in chosen:
+        samples[workload, side].append(measure.rate(hosts[0], hosts[1], workload, seconds))
+        say(f"{side}: {workload.title}: {samples[workload, side][-1]['ops_per_s']:,.0f}/s")
+
+
+def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: float) -> Samples:
+    samples = Samples()
+    for boot in range(boots):
+        with cluster.boot([machines.kernel] * 2, machines.cpus, machines.mtu) as hosts:
+            for client, server, some in _phases(chosen)[::-1 if boot % 2 else 1]:
+                with measure.transports(hosts[0], hosts[1], client, server):
+                    _time(hosts, samples, client, some, seconds)
+    return samples
+
+
+def _verdict(ratio: float, target: float, spread: float) -> str:
+    """Where the target is only to be no slower, a loss within the spread is none."""
+    return "-" if isnan(ratio) else "yes" if ratio >= target - spread * (target == 1) else "NO"
+
+
+def _print_rates(title: str, chosen: list[Workload], samples: Samples) -> None:
+    rows = []
+    for each in chosen:
+        for figure in ("p50_us", "p99_us") if each.beside else ("ops_per_s",):
+            ours, stock = (samples.median(each, side, figure) for side in ("ours", "stock"))
+            ratio = stock / ours if each.beside else ours / stock
+            spread = samples.spread(each, figure)
+            rows.append([each.title + f", {figure[:3]} in µs" * bool(each.beside), _number(ours),
+                         _number(stock), _number(ratio, 2), f"{spread:.0%}", f"{each.target:g}",
+                         _verdict(ratio, each.target, spread)])
+    _print_table(title, ("Workload", "Ours", "Stock", "Ratio", "Spread", "Target", "Met"), rows)
+
+
+def _count_work(chosen: list[Workload]) -> list[list[str]]:
+    counted: dict[tuple[Workload, str], Figures] = {}
+    with cluster.boot(["6.12"] * 2) as (a, b):
+        for client, server, some in _phases(chosen):
+            with measure.transports(a, b, client, server):
+                for workload, figures in measure.work(a, b, some).items():
+                    counted[workload, client] = figures
+    return [[each.title, *(" / ".join(_number(counted[each, side][name], 2)
+                                      for side in ("ours", "stock")) for name in WORK)]
+            for each in chosen]
+
+
+def _compare_iwarp(chosen: list[Workload], boots: int, seconds: float) -> list[list[str]]:
+    samples = Samples()
+    for _ in range(boots):
+        with cluster.boot(["6.12"] * 2) as hosts:
+            for side in ("ours", "tcp"):
+                with measure.transports(hosts[0], hosts[1], side, side, "siw"):
+                    _time(hosts, samples, side, [each for each in chosen
+                                                 if side == "ours" or not each.needs_rdma], seconds)
+    return [[each.title, *(_number(samples.median(each, side)) for side in ("ours", "tcp"))]
+            for each in chosen]
+
+
+def _choose(among: list[Workload], words: list[str]) -> list[Workload]:
+    return [each for each in among if not words or any(word in each.title for word in words)]
+
+
+def demo() -> None:
+    samples = _compare(DEFAULT, workloads.DEMO, 1, 2)
+    _print_table("Verified operations per second, between two emulated hosts on soft-RoCE",
+                 ("Workload", "Ours", "Stock", "Ratio"),
+                 ([each.title, *(_number(samples.median(each, side)) for side in ("ours", "stock")),
+                   f"{samples.ratio(each):.1f}x"] for each in workloads.DEMO))
+
+
+def table(words: list[str], boots: int, seconds: float) -> None:
+    chosen = _choose(workloads.TABLE, words)
+    samples = _compare(DEFAULT, chosen, boots, seconds)
+    work = _count_work(chosen)
+    iwarp = [] if words else _compare_iwarp(workloads.IWARP, boots, seconds)
+    _print_rates(f"Operations per second on soft-RoCE, medians of {boots} boots", chosen, samples)
+    _print_table("Per operation, ours / stock", ("Workload", *map(str.capitalize, WORK)), work)
+    if iwarp:
+        _print_table("Operations per second over TCP", ("Workload", "Ours on siw", "rds_tcp"), iwarp)
+    drawing = image.BUILD / "performance.svg"
+    drawing.write_text(chart.ratios([(each.title, samples.ratio(each), each.target)
+                                     for each in chosen]))
+    print(f"\nThe chart is in {drawing}")
+
+
+def wide(words: list[str], boots: int, seconds: float) -> None:
+    results = [(machines, chosen, _compare(machines, chosen, boots, seconds))
+               for machines, among in workloads.WIDE.items()
+               if (chosen := among if machines.title in words else _choose(among, words))]
+    for machines, chosen, samples in results:
+        _print_rates(f"{machines.title}: per second, medians of {boots} boots", chosen, samples)

@@ -1,0 +1,2 @@
+def run(seconds: int, seed: int) -> None:
+    pass
