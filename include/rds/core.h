@@ -39,8 +39,9 @@ RDS_CORE_VALUE(RDS_FLAG_CONG_BITMAP, 1);
 RDS_CORE_VALUE(RDS_FLAG_ACK_REQUIRED, 2);
 RDS_CORE_VALUE(RDS_FLAG_RETRANSMITTED, 4);
 
-/* The header extension that names the key which an operation has used */
+/* Header extensions: the key that an operation has used, and a key for the peer to use */
 RDS_CORE_VALUE(RDS_EXTHDR_RDMA, 2);
+RDS_CORE_VALUE(RDS_EXTHDR_RDMA_DEST, 3);
 
 /* Bit numbers in rds_message.m_flags */
 RDS_CORE_VALUE(RDS_MSG_ACK_REQUIRED, 4);

@@ -20,6 +20,8 @@
 #define LONGEST_ATTEMPT		(20 * HZ)
 #define RETRY_FOR_EVER		7U
 
+static void dial(struct work_struct *work);
+
 /* When any attempt last succeeded */
 static unsigned long last_success;
 
@@ -49,7 +51,7 @@ static void on_deadline(struct work_struct *work)
  */
 struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
 {
-	struct rds_ib_endpoint *ep = rds_ib_endpoint_alloc(ic, on_deadline);
+	struct rds_ib_endpoint *ep = rds_ib_endpoint_alloc(ic);
 
 	lockdep_assert_held(&ic->path->cp_cm_lock);
 	if (!ep) {
@@ -57,6 +59,8 @@ struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
 		rds_conn_path_drop(ic->path, false);
 		return NULL;
 	}
+	INIT_WORK(&ep->dial_work, dial);
+	INIT_DELAYED_WORK(&ep->deadline, on_deadline);
 	rcu_assign_pointer(ic->ep, ep);
 	return ep;
 }
@@ -125,6 +129,19 @@ static enum rds_ib_reason send_request(struct rds_ib_endpoint *ep)
 	return rdma_connect_locked(ep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }
 
+/* Not in the handler: all ids share its thread, and an iWARP connect can block. */
+static void dial(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, dial_work);
+	enum rds_ib_reason reason;
+
+	rdma_lock_handler(ep->cm_id);
+	reason = rds_ib_endpoint_failed(ep) ? RDS_IB_OK : send_request(ep);
+	if (reason)
+		rds_ib_endpoint_fail(ep, reason);
+	rdma_unlock_handler(ep->cm_id);
+}
+
 static enum rds_ib_reason take_accept(struct rds_ib_endpoint *ep,
 				      const struct rdma_conn_param *param)
 {
@@ -186,7 +203,8 @@ static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
 			return RDS_IB_UNREACHABLE;
 		return RDS_IB_OK;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		return send_request(ep);
+		queue_work(rds_ib_wq, &ep->dial_work);
+		return RDS_IB_OK;
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return establish(ep, event);
 	case RDMA_CM_EVENT_REJECTED:

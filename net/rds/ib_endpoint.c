@@ -16,15 +16,14 @@ static void stop_worker(struct work_struct *work);
 /**
  * rds_ib_endpoint_alloc - make an endpoint that has no device or QP yet
  * @ic: its connection
- * @on_deadline: what its deadline does
  *
- * The caller makes it the connection's endpoint and completes @launched. From
- * then on only failing it gets rid of it.
+ * The caller sets up @dial_work and @deadline, makes it the connection's endpoint
+ * and completes @launched. From then on only failing it gets rid of it.
  *
  * Context: Process; may sleep.
  * Return: the endpoint or NULL.
  */
-struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic, work_func_t on_deadline)
+struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic)
 {
 	struct rds_ib_endpoint *ep = kzalloc(sizeof(*ep), GFP_KERNEL);
 
@@ -32,7 +31,6 @@ struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic, work_func_
 		return NULL;
 	ep->conn = ic;
 	ep->born = jiffies;
-	INIT_DELAYED_WORK(&ep->deadline, on_deadline);
 	init_completion(&ep->launched);
 	INIT_WORK(&ep->stop_work, stop_worker);
 	init_completion(&ep->stopped);
@@ -70,7 +68,7 @@ static bool attach_device(struct rds_ib_endpoint *ep)
  * rds_ib_endpoint_build - give an endpoint its device, queues and QP
  * @ep: the endpoint, whose CM id has a device
  *
- * Context: A handler of that id.
+ * Context: Process, under that id's mutex; may sleep.
  * Return: RDS_IB_OK, or what the caller must fail the endpoint with.
  */
 enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep)
@@ -135,6 +133,7 @@ static void quiesce(struct rds_ib_endpoint *ep)
 		rdma_lock_handler(ep->cm_id);
 		rdma_unlock_handler(ep->cm_id);
 	}
+	cancel_work_sync(&ep->dial_work);
 	cancel_delayed_work_sync(&ep->deadline);
 	rds_ib_send_close(ep);
 	rds_ib_recv_close(ep);

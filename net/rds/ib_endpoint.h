@@ -15,6 +15,7 @@
  * @fast: version of the fast format, or 0 for stock's; fixed before any receive
  * @peer_chunks: the peer's frame size, likewise
  * @born: jiffies at creation
+ * @dial_work: sends the connect request
  * @deadline: ends an attempt that gets no answer
  * @reason: an enum rds_ib_reason; not RDS_IB_OK once the endpoint has failed
  * @launched: its creator no longer touches it, so it may stop
@@ -35,6 +36,7 @@ struct rds_ib_endpoint {
 	u8 peer_chunks;
 
 	unsigned long born;
+	struct work_struct dial_work;
 	struct delayed_work deadline;
 	atomic_t reason;
 	struct completion launched;
@@ -64,7 +66,7 @@ static inline struct rds_ib_endpoint *rds_ib_endpoint_locked(struct rds_ib_conn 
 	return rcu_dereference_protected(ic->ep, lockdep_is_held(&ic->path->cp_cm_lock));
 }
 
-struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic, work_func_t on_deadline);
+struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic);
 enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep);
 void rds_ib_endpoint_fail(struct rds_ib_endpoint *ep, enum rds_ib_reason reason);
 void rds_ib_endpoints_fail_on(struct rds_ib_device *dev);

@@ -110,7 +110,8 @@ u32 rds_ib_frame_piece(const struct rds_ib_frame *frame, const struct rds_ib_cur
 	if (!rds_ib_frame_can_copy(frame, RDS_IB_HDR_SIZE))
 		return 0;
 	sges = frame->dev->limits.send_sge - sges_after_copy(frame, RDS_IB_HDR_SIZE);
-	len = min(rds_ib_cursor_reach(payload, sges), frame->max_len - frame->len - RDS_IB_HDR_SIZE);
+	len = min(rds_ib_cursor_reach(payload, sges),
+		  frame->max_len - frame->len - RDS_IB_HDR_SIZE);
 	if (len == payload->left)
 		return len;
 	/* Rather than cut in two what the next frame can take whole */

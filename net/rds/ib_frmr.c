@@ -150,7 +150,8 @@ void rds_ib_frmr_replay(struct rds_ib_frmr_batch *batch)
 		mr->reg.wr.next = NULL;
 		/* Every connection waits meanwhile, so the pauses are rationed. */
 		while (!READ_ONCE(dev->removing) &&
-		       rds_ib_loopback_run_apart(dev, &mr->reg.wr) == -EAGAIN && tries-- > 0)
+		       rds_ib_selfqp_run_once(dev, &mr->addr, &mr->reg.wr) == -EAGAIN &&
+		       tries-- > 0)
 			msleep(REPLAY_PAUSE_MS);
 	}
 	rds_ib_frmr_complete(batch);

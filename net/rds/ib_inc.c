@@ -51,7 +51,7 @@ s64 rds_ib_incs_bytes(void)
  * @arrival: local_clock() when its frame came
  *
  * Context: Process; may sleep.
- * Return: the message, for rds_ib_inc_deliver() or rds_inc_put(); or NULL.
+ * Return: the message, for rds_ib_inc_deliver() or rds_inc_put().
  */
 struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds_header *hdr,
 				    u64 arrival)
@@ -59,11 +59,11 @@ struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds
 	u32 len = be32_to_cpu(hdr->h_len);
 	/* Only the first piece can start in the middle of a chunk. */
 	u32 parts = len > RDS_IB_COPY_MAX ? DIV_ROUND_UP(len, RDS_IB_CHUNK) + 1 : 0;
-	struct rds_ib_inc *inc = kmalloc(struct_size(inc, parts, parts) + (parts ? 0 : len),
-					 GFP_KERNEL);
+	struct rds_ib_inc *inc;
 
-	if (!inc)
-		return NULL;
+	/* The peer will not resend a message whose operation it has reported as done. */
+	inc = kmalloc(struct_size(inc, parts, parts) + (parts ? 0 : len),
+		      GFP_KERNEL | __GFP_NOFAIL);
 	rds_inc_path_init(&inc->core, path, &path->cp_conn->c_faddr);
 	inc->core.i_hdr = *hdr;
 	inc->core.i_rx_lat_trace[RDS_MSG_RX_HDR] = arrival;
@@ -75,14 +75,29 @@ struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds
 	return inc;
 }
 
-/* Add bytes of an unmapped page to a large payload; takes a reference. Context: Any. */
+/*
+ * Add bytes of an unmapped page to a large payload, and take a reference on it.
+ * Fails if the peer has cut the message into more parts than it may. Context: Any.
+ */
 bool rds_ib_inc_append(struct rds_ib_inc *inc, struct page *page, u32 offset, u32 len)
 {
-	if (WARN_ON_ONCE(inc->nr_parts == inc->max_parts))
+	if (inc->nr_parts == inc->max_parts)
 		return false;
 	get_page(page);
 	inc->parts[inc->nr_parts++] = (struct bio_vec){ page, len, offset };
 	return true;
+}
+
+/* The memory that a message keeps from being freed */
+static u32 footprint(const struct rds_ib_inc *inc)
+{
+	u32 pages = 0;
+
+	if (!inc->max_parts)
+		return roundup_pow_of_two(sizeof(*inc) + be32_to_cpu(inc->core.i_hdr.h_len));
+	for (u32 i = 0; i < inc->nr_parts; i++)
+		pages += !i || inc->parts[i].bv_page != inc->parts[i - 1].bv_page;
+	return struct_size(inc, parts, inc->max_parts) + pages * PAGE_SIZE;
 }
 
 /**
@@ -94,12 +109,10 @@ bool rds_ib_inc_append(struct rds_ib_inc *inc, struct page *page, u32 offset, u3
 void rds_ib_inc_deliver(struct rds_ib_inc *inc)
 {
 	struct rds_connection *conn = inc->core.i_conn;
-	u32 len = be32_to_cpu(inc->core.i_hdr.h_len);
 
 	rds_recv_incoming(conn, &conn->c_faddr, &conn->c_laddr, &inc->core, GFP_KERNEL);
 	if (refcount_read(&inc->core.i_refcount) > 1) {
-		inc->charge = inc->max_parts ? sizeof(*inc) + inc->nr_parts * RDS_IB_CHUNK :
-					       roundup_pow_of_two(sizeof(*inc) + len);
+		inc->charge = footprint(inc);
 		percpu_counter_add_batch(&held, inc->charge, HELD_BATCH);
 		rds_ib_conn_hold_message(rds_ib_conn_of(conn));
 	}

@@ -53,7 +53,8 @@ static void list_v4(struct socket *sock, unsigned int room, struct rds_info_iter
 {
 	struct rds_info_rdma_connection record __aligned(8);
 
-	rds_for_each_conn_info(sock, room, out, needed, describe_v4, (u64 *)&record, sizeof(record));
+	rds_for_each_conn_info(sock, room, out, needed, describe_v4, (u64 *)&record,
+			       sizeof(record));
 }
 
 static void list_v6(struct socket *sock, unsigned int room, struct rds_info_iterator *out,
@@ -61,7 +62,8 @@ static void list_v6(struct socket *sock, unsigned int room, struct rds_info_iter
 {
 	struct rds6_info_rdma_connection record __aligned(8);
 
-	rds_for_each_conn_info(sock, room, out, needed, describe_v6, (u64 *)&record, sizeof(record));
+	rds_for_each_conn_info(sock, room, out, needed, describe_v6, (u64 *)&record,
+			       sizeof(record));
 }
 
 void rds_ib_info_init(void)

@@ -91,29 +91,3 @@ int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first)
 	mutex_unlock(&loop->lock);
 	return ret;
 }
-
-/**
- * rds_ib_loopback_run_apart - run a chain that may well fail, on a throwaway QP
- * @dev: as for rds_ib_loopback_run()
- * @first: likewise
- *
- * Context: Process; sleeps. Takes the loopback lock.
- * Return: 0; -EIO if the device failed a request; -EAGAIN if it never got to say.
- */
-int rds_ib_loopback_run_apart(struct rds_ib_device *dev, struct ib_send_wr *first)
-{
-	struct rds_ib_address addr;
-	struct rds_ib_selfqp *qp;
-	int ret;
-
-	mutex_lock(&dev->loopback.lock);
-	addr = dev->loopback.addr;
-	mutex_unlock(&dev->loopback.lock);
-
-	qp = rds_ib_selfqp_create(dev, &addr);
-	if (IS_ERR(qp))
-		return -EAGAIN;
-	ret = rds_ib_selfqp_run(qp, first);
-	rds_ib_selfqp_destroy(qp);
-	return ret;
-}

@@ -29,6 +29,5 @@ void rds_ib_loopback_init(struct rds_ib_device *dev);
 void rds_ib_loopback_close(struct rds_ib_device *dev);
 int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr);
 int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first);
-int rds_ib_loopback_run_apart(struct rds_ib_device *dev, struct ib_send_wr *first);
 
 #endif

@@ -86,7 +86,9 @@ static int map(struct rds_ib_mr *mr, struct scatterlist *sg)
 	if (!segments)
 		return -ENOMEM;
 	mr->sg = sg;
-	if (ib_map_mr_sg(mr->ib, sg, segments, NULL, PAGE_SIZE) != segments)
+	/* A bounce buffer may move the bytes within their page, and the key would miss them. */
+	if (offset_in_page(sg_dma_address(sg)) != sg->offset ||
+	    ib_map_mr_sg(mr->ib, sg, segments, NULL, PAGE_SIZE) != segments)
 		return -EINVAL;
 	/* Cookies count from the start of the first page. */
 	mr->ib->iova = sg->offset;
@@ -132,6 +134,7 @@ static void abandon(struct rds_ib_mr *mr)
 /**
  * rds_ib_mr_register - make pinned memory reachable by peers
  * @dev: the device, entered, its loopback QP prepared
+ * @addr: the address of it that the memory's owner uses
  * @backend: how to register
  * @sg: a kmalloc array of whole pinned pages; the MR's on success
  * @nr_pages: its length
@@ -142,7 +145,7 @@ static void abandon(struct rds_ib_mr *mr)
  * Return: the MR, whose key is mr->key, or an ERR_PTR. The caller gives it up
  * with rds_ib_key_return() and then rds_ib_mr_put().
  */
-struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev,
+struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
 				     const struct rds_ib_mr_backend *backend,
 				     struct scatterlist *sg, unsigned int nr_pages,
 				     u32 offset, u32 len)
@@ -157,6 +160,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev,
 	if (IS_ERR(mr))
 		return mr;
 	mr->backend = backend;
+	mr->addr = *addr;
 	mr->remaps++;
 	prepare_requests(mr);
 	trim(sg, nr_pages, offset, len);

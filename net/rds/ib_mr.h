@@ -3,7 +3,8 @@
 #define _RDS_IB_MR_H
 
 #include <linux/rhashtable-types.h>
-#include <rdma/ib_verbs.h>
+
+#include "ib_address.h"
 
 struct rds_ib_device;
 struct rds_ib_mr;
@@ -55,6 +56,7 @@ struct rds_ib_mr {
 	/* Set before the registration, then the flusher's */
 	struct ib_mr *ib;		/* NULL once destroyed */
 	const struct rds_ib_mr_backend *backend;
+	struct rds_ib_address addr;	/* to build a QP on, should one be needed */
 	unsigned int remaps;
 	struct scatterlist *sg;
 	unsigned int nr_pages;
@@ -102,7 +104,7 @@ struct rds_ib_pool {
 };
 
 /* ib_mr.c: one MR */
-struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev,
+struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
 				     const struct rds_ib_mr_backend *backend,
 				     struct scatterlist *sg, unsigned int nr_pages,
 				     u32 offset, u32 len);

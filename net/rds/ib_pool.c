@@ -93,8 +93,8 @@ static unsigned long due_locked(const struct rds_ib_mr *mr)
 	return mr->released_at + msecs_to_jiffies(READ_ONCE(rds_ib_config.mr_grace_ms));
 }
 
-/* Move a chain's worth of MRs, those released up to @upto or also those due, to dying. */
-static bool start_batch(struct rds_ib_pool *pool, u64 upto, bool also_due)
+/* Move a chain's worth of MRs, those released up to @last or also those due, to dying. */
+static bool start_batch(struct rds_ib_pool *pool, u64 last, bool also_due)
 {
 	struct rds_ib_mr *mr;
 	u32 taken = 0;
@@ -102,7 +102,7 @@ static bool start_batch(struct rds_ib_pool *pool, u64 upto, bool also_due)
 	spin_lock_bh(&pool->lock);
 	while (taken < rds_ib_selfqp_depth(pool->dev) &&
 	       (mr = first_locked(pool, RDS_IB_MR_FREE))) {
-		if (mr->release > upto && (!also_due || time_before(jiffies, due_locked(mr)))) {
+		if (mr->release > last && (!also_due || time_before(jiffies, due_locked(mr)))) {
 			schedule_flush_locked(pool, due_locked(mr));
 			break;
 		}
@@ -159,13 +159,13 @@ static void reap(struct rds_ib_pool *pool)
 	} while (more);
 }
 
-static void flush(struct rds_ib_pool *pool, u64 upto, bool also_due)
+static void flush(struct rds_ib_pool *pool, u64 last, bool also_due)
 {
 	bool more;
 
 	do {
 		mutex_lock(&pool->flush_lock);
-		more = start_batch(pool, upto, also_due);
+		more = start_batch(pool, last, also_due);
 		if (more) {
 			rds_ib_pool_count(pool, pool_flush);
 			rds_ib_mr_kill(&pool->lists[RDS_IB_MR_DYING]);
@@ -188,15 +188,15 @@ static void flush(struct rds_ib_pool *pool, u64 upto, bool also_due)
 void rds_ib_pool_flush(struct rds_ib_pool *pool)
 {
 	bool idle;
-	u64 upto;
+	u64 last;
 
 	might_sleep();
 	spin_lock_bh(&pool->lock);
 	idle = !pool->stale;
-	upto = pool->releases;
+	last = pool->releases;
 	spin_unlock_bh(&pool->lock);
 	if (!idle)
-		flush(pool, upto, false);
+		flush(pool, last, false);
 }
 
 /* The same, for the MRs that were released as urgent. */
@@ -225,7 +225,9 @@ static void trim_worker(struct work_struct *work)
 	struct rds_ib_pool *pool = container_of(work, struct rds_ib_pool, trim_work.work);
 
 	spin_lock_bh(&pool->lock);
-	drop_clean_locked(pool, pool->unneeded - (pool->active ? min(pool->unneeded, ROTATION) : 0));
+	if (pool->active)
+		pool->unneeded -= min(pool->unneeded, ROTATION);
+	drop_clean_locked(pool, pool->unneeded);
 	pool->unneeded = pool->counts[RDS_IB_MR_CLEAN];
 	pool->active = false;
 	if (pool->total && !pool->closed)
@@ -321,8 +323,8 @@ struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages)
 		mr = reuse(pool, nr_pages) ?: grow(pool, nr_pages);
 		if (mr)
 			return mr;
-		if (crowded &&
-		    (patience <= 0 || !wait_event_timeout(pool->room, may_have_room(pool), patience)))
+		if (crowded && (patience <= 0 ||
+				!wait_event_timeout(pool->room, may_have_room(pool), patience)))
 			break;
 		crowded = true;
 	}

@@ -8,8 +8,8 @@
 #include "ib_verbs.h"
 
 /* Register the page of @sg with @mr, add to its first word, and fetch into its second. */
-static int add_once(struct rds_ib_selfqp *qp, struct ib_mr *mr, struct scatterlist *sg,
-		    enum ib_wr_opcode opcode)
+static int add_once(struct rds_ib_device *dev, const struct rds_ib_address *addr, struct ib_mr *mr,
+		    struct scatterlist *sg, enum ib_wr_opcode opcode)
 {
 	struct ib_sge result = {
 		.addr = sg_dma_address(sg) + sizeof(u64),
@@ -31,7 +31,7 @@ static int add_once(struct rds_ib_selfqp *qp, struct ib_mr *mr, struct scatterli
 	if (ib_map_mr_sg(mr, sg, 1, NULL, PAGE_SIZE) != 1)
 		return -EAGAIN;
 	mr->iova = 0;
-	return rds_ib_selfqp_run(qp, &reg.wr);
+	return rds_ib_selfqp_run_once(dev, addr, &reg.wr);
 }
 
 /* Return 0 if @opcode works, -EIO if it does not, and -EAGAIN if that is still open. */
@@ -39,16 +39,11 @@ static int try_opcode(struct rds_ib_device *dev, const struct rds_ib_address *ad
 		      struct scatterlist *sg, enum ib_wr_opcode opcode)
 {
 	struct ib_mr *mr = ib_alloc_mr(dev->pd, IB_MR_TYPE_MEM_REG, 1);
-	struct rds_ib_selfqp *qp;
-	int ret = -EAGAIN;
+	int ret;
 
 	if (IS_ERR(mr))
-		return ret;
-	qp = rds_ib_selfqp_create(dev, addr);
-	if (!IS_ERR(qp)) {
-		ret = add_once(qp, mr, sg, opcode);
-		rds_ib_selfqp_destroy(qp);
-	}
+		return -EAGAIN;
+	ret = add_once(dev, addr, mr, sg, opcode);
 	ib_dereg_mr(mr);
 	return ret;
 }

@@ -3,7 +3,8 @@
  * Messages to frames, in either format.
  *
  * An idle connection sends at once. While messages are in flight the next ones
- * gather, and go together at the next completion; there is no timer. A frame is
+ * gather, and go together when those complete or there is a frame's worth. So do
+ * those of a program that is working through a batch, until its end. A frame is
  * put together only when it can be posted, so its ack and credits are current.
  *
  * A frame follows the operations of all its messages, and is fenced after a
@@ -41,8 +42,8 @@ static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 		hdr->h_ack = cpu_to_be64(tx->ack_sent);
 		hdr->h_credit = rds_ib_credits_spend(&tx->credits);
 		hdr->h_flags |= tx->full ? RDS_IB_FLAG_PAUSE : 0;
+		rds_ib_wire_seal(hdr);
 	}
-	rds_ib_wire_seal(hdr);
 	rds_ib_frame_copy(&tx->frame, hdr, sizeof(*hdr));
 }
 
@@ -144,7 +145,6 @@ static void add_message_header(struct rds_ib_tx *tx, const struct rds_ib_entry *
 		rds_message_add_rdma_dest_extension(&hdr, lower_32_bits(cookie),
 						    upper_32_bits(cookie));
 	}
-	tx->sent_seq = rds_ib_seq(rm);
 	add_header(tx, &hdr);
 }
 
@@ -189,7 +189,6 @@ static bool add_receipt_request(struct rds_ib_tx *tx, const struct rds_message *
 
 	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr)))
 		return false;
-	tx->sent_seq = rds_ib_seq(rm);
 	add_header(tx, &hdr);
 	return true;
 }
@@ -283,6 +282,7 @@ static bool add_entry(struct rds_ib_endpoint *ep)
 	if (!add_message(ep, entry))
 		return false;
 	tx->step = RDS_IB_STEP_WAITING;
+	tx->sent_seq = rds_ib_seq(rm);
 	tx->backlog -= rds_ib_weight(rm);
 	tx->next++;
 	return true;
@@ -315,7 +315,7 @@ static void post_data(struct rds_ib_endpoint *ep, bool release)
 	struct rds_ib_tx *tx = &ep->tx;
 	bool wanted = release || !rds_ib_pump_gathers(tx);
 
-	release |= tx->done == tx->next;
+	release |= !rds_ib_pump_busy(tx);
 	while (tx->open && has_work(tx) && rds_ib_sq_room(&tx->sq)) {
 		if (!rds_ib_credits_allow_data(&tx->credits)) {
 			rds_ib_count(tx_throttle);
@@ -327,6 +327,21 @@ static void post_data(struct rds_ib_endpoint *ep, bool release)
 		if (!release && tx->step == RDS_IB_STEP_WAITING && tx->backlog < tx->frame.max_len)
 			wanted = false;
 	}
+}
+
+static void post_all(struct rds_ib_endpoint *ep, bool release)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+	bool was_idle = rds_ib_sq_idle(&tx->sq);
+
+	if (!tx->hello_due || post_hello(ep)) {
+		post_data(ep, release || control_due(tx));
+		if (control_due(tx))
+			post_control(ep, &(struct rds_header){});
+	}
+	rds_ib_sq_post(&tx->sq);
+	if (was_idle && !rds_ib_sq_idle(&tx->sq))
+		rds_ib_linger_posted(&tx->linger);
 }
 
 /**
@@ -343,12 +358,11 @@ void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
 	lockdep_assert_held(&tx->lock);
 	if (!tx->open)
 		return;
-	if (!tx->hello_due || post_hello(ep)) {
-		post_data(ep, release || control_due(tx));
-		if (control_due(tx))
-			post_control(ep, &(struct rds_header){});
+	post_all(ep, release);
+	if (tx->next == tx->queue.tail && tx->ack_expected <= tx->ack_sent) {
+		tx->in_burst = false;
+		rds_ib_linger_stop(&tx->linger);
 	}
-	rds_ib_sq_post(&tx->sq);
 	if (tx->sq.broken) {
 		tx->open = false;
 		rds_ib_endpoint_fail(ep, RDS_IB_POST_FAILED);

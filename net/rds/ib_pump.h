@@ -7,10 +7,16 @@
 /* This much is posted without waiting for a completion. */
 #define RDS_IB_BATCH_BYTES	SZ_64K
 
-/* Should waiting messages stay for a completion, which is then sure to come? */
+/* Is a completion, or the end of a burst, sure to come and post what waits? */
+static inline bool rds_ib_pump_busy(const struct rds_ib_tx *tx)
+{
+	return tx->done != tx->next || tx->in_burst;
+}
+
+/* Should waiting messages stay for that? */
 static inline bool rds_ib_pump_gathers(const struct rds_ib_tx *tx)
 {
-	return tx->done != tx->next && tx->backlog < RDS_IB_BATCH_BYTES;
+	return rds_ib_pump_busy(tx) && tx->backlog < RDS_IB_BATCH_BYTES;
 }
 
 void rds_ib_pump(struct rds_ib_endpoint *ep, bool release);

@@ -23,6 +23,7 @@
 /* Stock's small receives are posted this many at a time. */
 #define STOCK_REFILL		16U
 #define RETRY_INTERVAL		msecs_to_jiffies(10)
+#define SHRINK_INTERVAL		HZ
 
 /* One frame, while it is taken apart */
 struct frame {
@@ -70,6 +71,9 @@ static enum rds_ib_reason refill_locked(struct rds_ib_endpoint *ep, struct rds_i
 	if (full || rq->depth - rq->posted >= batch)
 		queue_delayed_work(rds_ib_wq, &rx->retry, RETRY_INTERVAL);
 
+	if (rds_ib_ring_used(&rq->lent_ring))
+		queue_delayed_work(rds_ib_wq, &rx->shrink, SHRINK_INTERVAL);
+
 	if (ep->fast) {
 		news->posted = posted;
 		news->full = full;
@@ -89,6 +93,15 @@ static void retry_worker(struct work_struct *work)
 	mutex_unlock(&ep->rx.lock);
 	if (reason)
 		rds_ib_endpoint_fail(ep, reason);
+}
+
+static void shrink_worker(struct work_struct *work)
+{
+	struct rds_ib_rx *rx = container_of(work, struct rds_ib_rx, shrink.work);
+
+	mutex_lock(&rx->lock);
+	rds_ib_rq_forget_lent(&rx->rq);
+	mutex_unlock(&rx->lock);
 }
 
 static void take_map_piece(struct rds_connection *conn, const struct frame *frame,
@@ -122,7 +135,11 @@ static void acknowledge(struct rds_ib_endpoint *ep, struct frame *frame,
 	atomic64_set(&ep->tx.ack, seq);
 	if (hdr->h_flags & RDS_FLAG_ACK_REQUIRED) {
 		this_cpu_inc(rds_stats.s_recv_ack_required);
-		frame->news.ack_wanted = seq;
+		/* A key is usually answered. Stock's requests mean that it is short of room. */
+		if (ep->fast && hdr->h_exthdr[0] == RDS_EXTHDR_RDMA_DEST)
+			frame->news.ack_expected = seq;
+		else
+			frame->news.ack_wanted = seq;
 	}
 }
 
@@ -136,8 +153,6 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 	if (!record->offset) {
 		frame->starts_message = true;
 		rx->inc = rds_ib_inc_alloc(ep->conn->path, hdr, frame->arrival);
-		if (!rx->inc)
-			return RDS_IB_NO_RESOURCES;
 	}
 	inc = rx->inc;
 	if (rds_ib_inc_bytes(inc))
@@ -282,6 +297,7 @@ void rds_ib_recv_init(struct rds_ib_endpoint *ep)
 {
 	mutex_init(&ep->rx.lock);
 	INIT_DELAYED_WORK(&ep->rx.retry, retry_worker);
+	INIT_DELAYED_WORK(&ep->rx.shrink, shrink_worker);
 }
 
 /**
@@ -357,6 +373,7 @@ void rds_ib_recv_close(struct rds_ib_endpoint *ep)
 	ep->rx.open = false;
 	mutex_unlock(&ep->rx.lock);
 	cancel_delayed_work_sync(&ep->rx.retry);
+	cancel_delayed_work_sync(&ep->rx.shrink);
 }
 
 /* Free the receiving half, once the QP is gone. Context: Process; sleeps. */

@@ -15,6 +15,7 @@ struct rds_ib_rx {
 	u32 stock_depth;		/* of the queue, should the peer turn out to be stock */
 	struct rds_ib_rq rq;
 	struct delayed_work retry;
+	struct delayed_work shrink;
 
 	/* The completion handler's */
 	bool deaf;			/* a frame was lost or bad, so the rest mean nothing */

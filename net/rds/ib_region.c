@@ -116,7 +116,7 @@ static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection
 	if (ret)
 		mr = ERR_PTR(ret == -ENOMEM ? ret : -ENODEV);
 	else
-		mr = rds_ib_mr_register(dev, backend, sg, nr_pages, offset, len);
+		mr = rds_ib_mr_register(dev, &addr, backend, sg, nr_pages, offset, len);
 	rds_ib_device_leave(dev);
 	return mr;
 }

@@ -5,12 +5,16 @@
  * Every SEND of the fast format costs a credit, so that none meets an empty
  * receive queue. A side spends its last credit only on a frame that grants
  * some, so the two can never both be left without. It grants on every frame,
- * and sends a frame just for that once it owes half its window: early enough
- * to reach a peer that waits, and too late for grants to answer each other.
+ * and sends a frame just for that once it owes a third of its window: early
+ * enough to reach a peer that waits.
  */
 #include <linux/log2.h>
+#include <linux/minmax.h>
 
 #include "ib_ring.h"
+
+/* With less, a request and a grant would earn a grant, and so on for ever. */
+#define LEAST_GRANT	3U
 
 void rds_ib_ring_init(struct rds_ib_ring *ring, u32 limit)
 {
@@ -67,7 +71,7 @@ bool rds_ib_credits_allow_control(const struct rds_ib_credits *credits)
 /* Is enough owed for a frame of its own? */
 bool rds_ib_credits_due(const struct rds_ib_credits *credits)
 {
-	return credits->window && credits->owed >= credits->window / 2;
+	return credits->window && credits->owed >= max(credits->window / 3, LEAST_GRANT);
 }
 
 /* Pay for one frame, and return the grant that it must carry. */

@@ -3,16 +3,20 @@
  * A connection's receive buffers.
  *
  * They stay mapped and are posted again and again. Only a chunk that a large
- * message keeps is replaced. Between its completion and its recycling a buffer
- * belongs to the completion handler, which needs no lock for it.
+ * message keeps is replaced, if possible by one that has been read. Between
+ * its completion and its recycling a buffer belongs to the completion handler,
+ * which needs no lock for it.
  */
 #include <linux/highmem.h>
+#include <linux/sizes.h>
 
 #include "ib_device.h"
 #include "ib_inc.h"
 #include "ib_rq.h"
 #include "ib_stats.h"
 #include "ib_verbs.h"
+
+#define LENT_PAGES	(SZ_2M / PAGE_SIZE)
 
 static struct ib_sge *chunk_sge(struct rds_ib_buffer *buffer, u32 chunk)
 {
@@ -45,12 +49,48 @@ static int fill_head(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 	return 0;
 }
 
+static struct page **lent_page(struct rds_ib_rq *rq, u32 count)
+{
+	return &rq->lent_pages[rds_ib_ring_index(&rq->lent_ring, count)];
+}
+
+/* A new page costs its allocation and, on most kernels, being zeroed. */
+static struct page *get_page_to_fill(struct rds_ib_rq *rq)
+{
+	struct rds_ib_ring *ring = &rq->lent_ring;
+
+	if (rds_ib_ring_used(ring) && page_ref_count(*lent_page(rq, ring->head)) == 1)
+		return *lent_page(rq, ring->head++);
+	return alloc_pages_node(ibdev_to_node(rq->dev->ib), GFP_KERNEL, 0);
+}
+
+/* Pass on the buffer's reference to a chunk that messages share. */
+static void remember_lent(struct rds_ib_rq *rq, struct page *page, u32 offset)
+{
+	struct rds_ib_ring *ring = &rq->lent_ring;
+
+	if (offset) {
+		put_page(page);
+		return;
+	}
+	if (!rds_ib_ring_room(ring))
+		put_page(*lent_page(rq, ring->head++));
+	*lent_page(rq, ring->tail++) = page;
+}
+
+/* Keep no page for reuse. The receive lock is held. */
+void rds_ib_rq_forget_lent(struct rds_ib_rq *rq)
+{
+	while (rds_ib_ring_used(&rq->lent_ring))
+		put_page(*lent_page(rq, rq->lent_ring.head++));
+}
+
 static int fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 chunk)
 {
 	struct page_frag *spare = &rq->spare;
 
 	if (!spare->page) {
-		spare->page = alloc_pages_node(ibdev_to_node(rq->dev->ib), GFP_KERNEL, 0);
+		spare->page = get_page_to_fill(rq);
 		spare->offset = 0;
 	}
 	if (!spare->page ||
@@ -92,7 +132,9 @@ static int fill(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 int rds_ib_rq_init(struct rds_ib_rq *rq, struct ib_qp *qp, u32 depth, u32 chunks)
 {
 	rq->buffers = kvcalloc(depth, sizeof(*rq->buffers), GFP_KERNEL);
-	if (!rq->buffers)
+	rds_ib_ring_init(&rq->lent_ring, LENT_PAGES);
+	rq->lent_pages = kcalloc(LENT_PAGES, sizeof(*rq->lent_pages), GFP_KERNEL);
+	if (!rq->buffers || !rq->lent_pages)
 		return -ENOMEM;
 	rq->qp = qp;
 	rq->depth = depth;
@@ -147,6 +189,8 @@ void rds_ib_rq_free(struct rds_ib_rq *rq)
 	}
 	if (rq->spare.page)
 		put_page(rq->spare.page);
+	rds_ib_rq_forget_lent(rq);
+	kfree(rq->lent_pages);
 	kvfree(rq->buffers);
 }
 
@@ -203,7 +247,7 @@ void rds_ib_buffer_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 {
 	for (u32 i = 0; i <= buffer->touched; i++) {
 		if (i && test_bit(i - 1, &buffer->lent)) {
-			put_page(buffer->pages[i - 1]);
+			remember_lent(rq, buffer->pages[i - 1], buffer->offsets[i - 1]);
 			buffer->pages[i - 1] = NULL;
 		} else {
 			ib_dma_sync_single_for_device(rq->dev->ib, buffer->sges[i].addr,

@@ -3,6 +3,7 @@
 #define _RDS_IB_RQ_H
 
 #include "ib_cq.h"
+#include "ib_ring.h"
 #include "ib_wire.h"
 
 struct rds_ib_device;
@@ -31,11 +32,14 @@ struct rds_ib_rq {
 	/* Under the endpoint's receive lock */
 	u32 posted;				/* or completed, but not yet recycled */
 	u32 next;
+	struct rds_ib_ring lent_ring;
+	struct page **lent_pages;		/* to use again when their messages are gone */
 	struct page_frag spare;			/* the rest of a page larger than a chunk */
 };
 
 int rds_ib_rq_init(struct rds_ib_rq *rq, struct ib_qp *qp, u32 depth, u32 chunks);
 int rds_ib_rq_refill(struct rds_ib_rq *rq);
+void rds_ib_rq_forget_lent(struct rds_ib_rq *rq);
 void rds_ib_rq_free(struct rds_ib_rq *rq);
 
 void rds_ib_buffer_claim(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 body_len);

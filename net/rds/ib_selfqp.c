@@ -195,7 +195,8 @@ static int connect_by_cm(struct rds_ib_selfqp *self, const struct rds_ib_address
 	rds_ib_address_to_sockaddr(addr, 0, &own);
 	ret = rdma_bind_addr(listener, (struct sockaddr *)&own) ?:
 	      rdma_listen(listener, 1) ?:
-	      dial(self, (struct sockaddr *)&own, (struct sockaddr *)&listener->route.addr.src_addr);
+	      dial(self, (struct sockaddr *)&own,
+		   (struct sockaddr *)&listener->route.addr.src_addr);
 	rdma_destroy_id(listener);
 	return ret;
 }
@@ -302,4 +303,26 @@ void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
 	hang_up(self->passive);
 	rds_ib_cq_close(&self->cq);
 	kfree(self);
+}
+
+/**
+ * rds_ib_selfqp_run_once - run a chain that may well fail, on a throwaway QP
+ * @dev: the device
+ * @addr: one of its addresses
+ * @first: the chain; none of it runs any more on return
+ *
+ * Context: Process; sleeps. Not in a CM handler.
+ * Return: as rds_ib_selfqp_run().
+ */
+int rds_ib_selfqp_run_once(struct rds_ib_device *dev, const struct rds_ib_address *addr,
+			   struct ib_send_wr *first)
+{
+	struct rds_ib_selfqp *self = rds_ib_selfqp_create(dev, addr);
+	int ret;
+
+	if (IS_ERR(self))
+		return -EAGAIN;
+	ret = rds_ib_selfqp_run(self, first);
+	rds_ib_selfqp_destroy(self);
+	return ret;
 }

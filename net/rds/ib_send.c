@@ -63,6 +63,18 @@ static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 		set_bit(RDS_MSG_FLUSH, &rm->m_flags);
 }
 
+/* A program that sends while its socket has unread messages is working through a batch. */
+static void follow_burst(struct rds_ib_tx *tx, const struct rds_message *rm)
+{
+	const struct rds_sock *rs = READ_ONCE(rm->m_rs);
+	bool more = rs && !list_empty(&rs->rs_recv_queue);
+
+	tx->release |= tx->in_burst && !more;
+	tx->in_burst = more;
+	if (more)
+		rds_ib_linger_start(&tx->linger);
+}
+
 /* Take a message with its operations, at the socket layer's last call for it. */
 static int take(struct rds_connection *conn, struct rds_message *rm)
 {
@@ -73,7 +85,8 @@ static int take(struct rds_connection *conn, struct rds_message *rm)
 	mutex_lock(&tx->lock);
 	if (tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES) {
 		enqueue(ep, rm);
-		tx->kick |= !rds_ib_pump_gathers(tx);
+		follow_burst(tx, rm);
+		tx->kick |= tx->release || !rds_ib_pump_gathers(tx);
 	} else {
 		rds_ib_count(tx_ring_full);
 		tx->stalled = true;
@@ -149,10 +162,11 @@ void rds_ib_xmit_complete(struct rds_conn_path *path)
 
 	if (!ep->tx.kick)
 		return;
-	ep->tx.kick = false;
 	mutex_lock(&ep->tx.lock);
-	rds_ib_pump(ep, false);
+	rds_ib_pump(ep, ep->tx.release);
 	mutex_unlock(&ep->tx.lock);
+	ep->tx.kick = false;
+	ep->tx.release = false;
 }
 
 /* Post what has gathered, let go of what is finished, and drop the lock. */
@@ -161,7 +175,7 @@ static void advance_and_unlock(struct rds_ib_endpoint *ep)
 	struct rds_ib_tx *tx = &ep->tx;
 	bool resume;
 
-	rds_ib_pump(ep, true);
+	rds_ib_pump(ep, false);
 	rds_ib_retire(ep);
 	resume = tx->stalled && tx->open && rds_ib_ring_room(&tx->queue) &&
 		 tx->held_bytes < QUEUE_BYTES;
@@ -178,6 +192,8 @@ static void send_worker(struct work_struct *work)
 	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, tx.work);
 
 	mutex_lock(&ep->tx.lock);
+	ep->tx.in_burst = false;
+	ep->tx.ack_wanted = max(ep->tx.ack_wanted, ep->tx.ack_expected);
 	advance_and_unlock(ep);
 }
 
@@ -205,8 +221,8 @@ static void blame(struct rds_ib_endpoint *ep, u32 index, enum ib_wc_status statu
 	if (!ep->dev->iwarp)
 		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index));
 	if (slot->is_op)
-		rds_ib_entry_at(tx, slot->entry)->status =
-			status == IB_WC_REM_ACCESS_ERR ? RDS_RDMA_REMOTE_ERROR : RDS_RDMA_OTHER_ERROR;
+		rds_ib_entry_at(tx, slot->entry)->status = status == IB_WC_REM_ACCESS_ERR ?
+			RDS_RDMA_REMOTE_ERROR : RDS_RDMA_OTHER_ERROR;
 }
 
 static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
@@ -224,6 +240,7 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 		rds_ib_endpoint_fail(ep, rds_ib_reason_of(wc->status));
 	} else if (!tx->failed) {
 		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
+		rds_ib_linger_completed(&tx->linger);
 	}
 	advance_and_unlock(ep);
 }
@@ -269,8 +286,11 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 	tx->credits.owed += news->posted;
 	tx->full = news->full;
 	tx->ack_wanted = max(tx->ack_wanted, news->ack_wanted);
+	tx->ack_expected = max(tx->ack_expected, news->ack_expected);
 	if (valid)
 		rds_ib_pump(ep, false);
+	if (tx->open && tx->ack_expected > max(tx->ack_sent, tx->ack_wanted))
+		rds_ib_linger_start(&tx->linger);
 	mutex_unlock(&tx->lock);
 	return valid ? RDS_IB_OK : RDS_IB_BAD_CREDIT;
 }
@@ -283,6 +303,7 @@ void rds_ib_send_init(struct rds_ib_endpoint *ep)
 	mutex_init(&tx->lock);
 	init_waitqueue_head(&tx->released);
 	INIT_WORK(&tx->work, send_worker);
+	rds_ib_linger_init(&tx->linger, &tx->work);
 	INIT_DELAYED_WORK(&tx->probe, rds_ib_pump_probe);
 	INIT_LIST_HEAD(&tx->waiter.node);
 	tx->waiter.work = &tx->work;
@@ -306,7 +327,8 @@ int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
 	sq->cq.ranges[RDS_IB_WR_SEND] =
 		(struct rds_ib_wr_range){ rds_ib_ring_size(&sq->ring), send_done };
 	sq->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, regs_done };
-	return rds_ib_cq_open(&sq->cq, ep->dev->ib, sq->ring.limit + 1, IB_POLL_WORKQUEUE);
+	/* Not on the receive handlers' workqueue, which they could fill while waiting for us */
+	return rds_ib_cq_open(&sq->cq, ep->dev->ib, sq->ring.limit + 1, IB_POLL_UNBOUND_WORKQUEUE);
 }
 
 /* Start sending on an established QP. Context: Process; takes the send lock. */
@@ -328,6 +350,7 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 {
 	mutex_lock(&ep->tx.lock);
 	ep->tx.open = false;
+	rds_ib_linger_stop(&ep->tx.linger);
 	mutex_unlock(&ep->tx.lock);
 	rds_ib_frmr_forget(&ep->tx.waiter);
 	cancel_delayed_work_sync(&ep->tx.probe);

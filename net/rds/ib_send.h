@@ -5,6 +5,7 @@
 #include <rds/core.h>
 
 #include "ib_frame.h"
+#include "ib_linger.h"
 #include "ib_rdma.h"
 #include "ib_reason.h"
 #include "ib_sq.h"
@@ -48,6 +49,9 @@ struct rds_ib_tx {
 	u64 backlog;			/* bytes that the waiting ones will move */
 	bool stalled;			/* the socket layer was turned away */
 	bool kick;			/* this pass should post; under RDS_IN_XMIT */
+	bool release;			/* and not wait for a completion; likewise */
+	bool in_burst;			/* the program is about to send more */
+	struct rds_ib_linger linger;
 
 	/* The entry being posted */
 	enum rds_ib_step step;
@@ -71,6 +75,7 @@ struct rds_ib_tx {
 
 	/* Our acks */
 	atomic64_t ack;			/* the receive path's latest sequence number */
+	u64 ack_expected;		/* wanted, unless a reply takes it soon */
 	u64 ack_wanted;
 	u64 ack_sent;
 
@@ -94,6 +99,7 @@ struct rds_ib_news {
 	bool peer_full;
 	u32 posted;			/* receives */
 	bool full;
+	u64 ack_expected;
 	u64 ack_wanted;
 };
 

@@ -20,7 +20,7 @@ int rds_ib_sq_init(struct rds_ib_sq *sq, const struct rds_ib_device *dev)
 	rds_ib_ring_init(&sq->ring, clamp(READ_ONCE(rds_ib_config.max_send_wr), RDS_IB_MIN_QUEUE,
 					  dev->limits.queue));
 	sq->max_sge = dev->limits.send_sge;
-	sq->max_chained = READ_ONCE(rds_ib_config.max_unsignaled_wr);
+	sq->max_chained = max(READ_ONCE(rds_ib_config.max_unsignaled_wr), 2U);
 	sq->slots = kvcalloc(rds_ib_ring_size(&sq->ring), sizeof(*sq->slots), GFP_KERNEL);
 	sq->chain = kcalloc(sq->max_chained, sizeof(*sq->chain), GFP_KERNEL);
 	sq->sges = kcalloc(sq->max_chained * sq->max_sge, sizeof(*sq->sges), GFP_KERNEL);
@@ -58,7 +58,8 @@ union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode)
 	u32 index = rds_ib_ring_index(&sq->ring, sq->ring.tail++);
 	union rds_ib_wr *new;
 
-	if (sq->chained == sq->max_chained)
+	/* A sink's REG_MR must not end a chain: it can complete before earlier READs. */
+	if (sq->chained + (opcode == IB_WR_REG_MR) >= sq->max_chained)
 		rds_ib_sq_post(sq);
 	new = &sq->chain[sq->chained];
 	memset(new, 0, sizeof(*new));

@@ -252,12 +252,14 @@ enum rds_ib_reason rds_ib_wire_parse(struct rds_ib_parser *parser, const struct 
 				     u32 rest, struct rds_ib_record *record)
 {
 	enum rds_ib_reason reason;
+	bool hello;
 
 	if (hdr->h_csum && header_sum(hdr))
 		return RDS_IB_BAD_CHECKSUM;
 
 	*record = (struct rds_ib_record){ .kind = classify(parser, hdr, rest) };
-	if (parser->fast && parser->greeted == (record->kind == RDS_IB_RECORD_HELLO))
+	hello = record->kind == RDS_IB_RECORD_HELLO;
+	if (parser->fast && parser->greeted == hello)
 		return RDS_IB_BAD_GREETING;
 	parser->greeted = true;
 

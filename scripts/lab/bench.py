@@ -2,6 +2,8 @@
 """The demo and the benchmarks: ours beside stock, in turns, printed as Markdown tables."""
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import product
 from math import isnan
 from statistics import median
 
@@ -63,10 +65,16 @@ def _time(hosts: list[Host], samples: Samples, side: str, chosen: list[Workload]
 def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: float) -> Samples:
     samples = Samples()
     for boot in range(boots):
-        with cluster.boot([machines.kernel] * 2, machines.cpus, machines.mtu) as hosts:
+        with ExitStack() as stack:
+            # A pair of hosts for each side, so that a workload's runs are seconds apart
+            pairs = []
             for client, server, some in _phases(chosen)[::-1 if boot % 2 else 1]:
-                with measure.transports(hosts[0], hosts[1], client, server):
-                    _time(hosts, samples, client, some, seconds)
+                hosts = stack.enter_context(
+                    cluster.boot([machines.kernel] * 2, machines.cpus, machines.mtu))
+                stack.enter_context(measure.transports(hosts[0], hosts[1], client, server))
+                pairs.append((hosts, client, some))
+            for workload, (hosts, client, some) in product(chosen, pairs):
+                _time(hosts, samples, client, [workload] * (workload in some), seconds)
     return samples
 
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Starting and ending the VMs. They reach each other, and no network of this machine."""
+import itertools
 import os
 import re
 import socket
@@ -19,6 +20,8 @@ LOGS = image.BUILD / "logs"
 # An emulated CPU does not speculate, and page-table isolation would flush its TLB at every call.
 COMMAND_LINE = ("console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
                 f"mitigations=off agents={AGENTS}")
+
+_started = itertools.count(1)
 
 
 def _accelerator() -> list[str]:
@@ -53,7 +56,7 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
 def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[socket.socket],
            console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)))
-    log = LOGS / f"{'abc'[index]}-{kernel}.log"
+    log = LOGS / f"{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
     terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"
     # setpriv: the VM dies with this process, however that ends.

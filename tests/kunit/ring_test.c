@@ -88,8 +88,9 @@ static const struct rule_case {
 	{ "last credit, nothing owed",	8, 1, 0,	false, false, false },
 	{ "last credit, one owed",	8, 1, 1,	false, true, false },
 	{ "two credits",		8, 2, 0,	true, true, false },
-	{ "under half is owed",		8, 2, 3,	true, true, false },
-	{ "half is owed",		8, 2, 4,	true, true, true },
+	{ "under a third is owed",	12, 2, 3,	true, true, false },
+	{ "too little for a frame",	4, 2, 2,	true, true, false },
+	{ "a third is owed",		12, 2, 4,	true, true, true },
 	{ "smallest window, one owed",	4, 2, 1,	true, true, false },
 	{ "largest window, all owed",	255, 2, 255,	true, true, true },
 };

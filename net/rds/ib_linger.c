@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The bound on waiting for what a program is about to send.
+ *
+ * A busy connection makes a message wait for a completion, which takes one
+ * round trip. An idle one may wait as long, when more is very likely to come.
+ * The round trip is measured, so the wait scales with the fabric.
+ */
+#include <linux/sched/clock.h>
+
+#include "ib_device.h"
+#include "ib_linger.h"
+
+/* A retransmission, or a long transfer, says nothing about the round trip. */
+#define LONGEST_SAMPLE_NS	(500 * NSEC_PER_USEC)
+#define SMOOTHING		8
+
+static enum hrtimer_restart expire(struct hrtimer *timer)
+{
+	queue_work(rds_ib_wq, container_of(timer, struct rds_ib_linger, timer)->work);
+	return HRTIMER_NORESTART;
+}
+
+void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work)
+{
+	hrtimer_init(&linger->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
+	linger->timer.function = expire;
+	linger->work = work;
+}
+
+/* Have the work queued within a round trip. */
+void rds_ib_linger_start(struct rds_ib_linger *linger)
+{
+	if (!hrtimer_is_queued(&linger->timer))
+		hrtimer_start(&linger->timer, linger->round_trip_ns, HRTIMER_MODE_REL);
+}
+
+/* On return the timer will not queue the work, though it may just have. */
+void rds_ib_linger_stop(struct rds_ib_linger *linger)
+{
+	if (hrtimer_active(&linger->timer))
+		hrtimer_cancel(&linger->timer);
+}
+
+/* Something was posted to an idle queue. */
+void rds_ib_linger_posted(struct rds_ib_linger *linger)
+{
+	linger->posted_at = local_clock();
+}
+
+/* Something has completed. */
+void rds_ib_linger_completed(struct rds_ib_linger *linger)
+{
+	u32 sample;
+
+	if (!linger->posted_at)
+		return;
+	sample = clamp_t(s64, local_clock() - linger->posted_at, 0, LONGEST_SAMPLE_NS);
+	linger->round_trip_ns = (linger->round_trip_ns * (SMOOTHING - 1) + sample) / SMOOTHING;
+	linger->posted_at = 0;
+}

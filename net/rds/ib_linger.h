@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_LINGER_H
+#define _RDS_IB_LINGER_H
+
+#include <linux/hrtimer.h>
+#include <linux/workqueue.h>
+
+/**
+ * struct rds_ib_linger - a wait of one round trip
+ * @timer: queues @work
+ * @work: what ends the wait
+ * @posted_at: local_clock() of a post to an idle queue that has not completed, or 0
+ * @round_trip_ns: the recent time from such a post to its completion
+ *
+ * The endpoint's send lock guards it.
+ */
+struct rds_ib_linger {
+	struct hrtimer timer;
+	struct work_struct *work;
+	u64 posted_at;
+	u32 round_trip_ns;
+};
+
+void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work);
+void rds_ib_linger_start(struct rds_ib_linger *linger);
+void rds_ib_linger_stop(struct rds_ib_linger *linger);
+void rds_ib_linger_posted(struct rds_ib_linger *linger);
+void rds_ib_linger_completed(struct rds_ib_linger *linger);
+
+#endif
