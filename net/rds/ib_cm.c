@@ -68,7 +68,6 @@ struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
 static void launch(struct rds_ib_endpoint *ep)
 {
 	trace_rds_ib_conn_attempt(ep);
-	queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE);
 	complete(&ep->launched);
 }
 
@@ -111,6 +110,8 @@ static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 {
 	/* Not the default of 655 ms. iWARP has no such timer, and says so. */
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
+	/* Only from here: resolving has a time limit of its own, and may need all of it. */
+	queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE);
 	return rds_ib_endpoint_build(ep);
 }
 

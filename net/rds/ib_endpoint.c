@@ -141,6 +141,8 @@ static void quiesce(struct rds_ib_endpoint *ep)
 
 static void destroy_qp(struct rds_ib_endpoint *ep)
 {
+	if (atomic_read(&ep->reason) == RDS_IB_DISCONNECTED)
+		rds_ib_send_await_refusal(ep);
 	rdma_disconnect(ep->cm_id);
 	/* In this order: a delivery may be waiting for a registration on the send queue. */
 	rds_ib_send_drain(ep);
@@ -184,8 +186,8 @@ static void stop_worker(struct work_struct *work)
 			WRITE_ONCE(ic->last_drop, reason);
 		else
 			WRITE_ONCE(ic->last_failure, reason);
-		/* The wait for the deadline was pause enough. */
-		if (reason == RDS_IB_TIMED_OUT)
+		/* An attempt that took this long was pause enough. */
+		if (!ep->facts.established && time_after_eq(jiffies, ep->born + HZ))
 			ic->path->cp_reconnect_jiffies = HZ / 20;
 		rds_conn_path_drop(ic->path, false);
 	}

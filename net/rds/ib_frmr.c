@@ -17,6 +17,8 @@
  * throwaway QP, where success and "already valid" both leave the key alive, and
  * the MR is destroyed after this use.
  */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
 #include <linux/delay.h>
 
 #include "ib_device.h"
@@ -24,7 +26,7 @@
 #include "ib_stats.h"
 #include "ib_trace.h"
 
-#define REPLAY_TRIES		20
+#define REPLAY_PAUSES		20
 #define REPLAY_PAUSE_MS		10
 
 static void post_on_loopback(struct work_struct *work);
@@ -130,6 +132,26 @@ void rds_ib_frmr_complete(struct rds_ib_frmr_batch *batch)
 		wake_up_all(&sleepers);
 }
 
+/* Every connection waits meanwhile, so a batch has only so many @pauses. */
+static void replay_one(struct rds_ib_mr *mr, int *pauses)
+{
+	struct rds_ib_device *dev = mr->pool->dev;
+
+	trace_rds_ib_mr_replay(mr);
+	rds_ib_count(frmr_replayed);
+	mr->doubtful = true;
+	mr->reg.wr.next = NULL;
+	while (!READ_ONCE(dev->removing) &&
+	       rds_ib_selfqp_run_once(dev, &mr->addr, &mr->reg.wr) == -EAGAIN) {
+		if (--*pauses < 0) {
+			pr_warn_ratelimited("%s does no work: peers may find a new key dead\n",
+					    dev_name(&dev->ib->dev));
+			return;
+		}
+		msleep(REPLAY_PAUSE_MS);
+	}
+}
+
 /**
  * rds_ib_frmr_replay - bring the keys of a failed batch to life, then complete it
  * @batch: a batch whose send queue has been drained
@@ -138,22 +160,11 @@ void rds_ib_frmr_complete(struct rds_ib_frmr_batch *batch)
  */
 void rds_ib_frmr_replay(struct rds_ib_frmr_batch *batch)
 {
-	int tries = REPLAY_TRIES;
+	int pauses = REPLAY_PAUSES;
 	struct rds_ib_mr *mr;
 
-	list_for_each_entry(mr, &batch->mrs, reg_node) {
-		struct rds_ib_device *dev = mr->pool->dev;
-
-		trace_rds_ib_mr_replay(mr);
-		rds_ib_count(frmr_replayed);
-		mr->doubtful = true;
-		mr->reg.wr.next = NULL;
-		/* Every connection waits meanwhile, so the pauses are rationed. */
-		while (!READ_ONCE(dev->removing) &&
-		       rds_ib_selfqp_run_once(dev, &mr->addr, &mr->reg.wr) == -EAGAIN &&
-		       tries-- > 0)
-			msleep(REPLAY_PAUSE_MS);
-	}
+	list_for_each_entry(mr, &batch->mrs, reg_node)
+		replay_one(mr, &pauses);
 	rds_ib_frmr_complete(batch);
 }
 

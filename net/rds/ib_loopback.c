@@ -9,9 +9,14 @@
 #include "ib_probe.h"
 #include "ib_stats.h"
 
+#define PROBE_INTERVAL	(30 * HZ)
+#define PROBE_BURST	4
+
 void rds_ib_loopback_init(struct rds_ib_device *dev)
 {
 	mutex_init(&dev->loopback.lock);
+	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
+	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
 }
 
 static int build_locked(struct rds_ib_device *dev)
@@ -57,14 +62,15 @@ void rds_ib_loopback_close(struct rds_ib_device *dev)
 int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr)
 {
 	struct rds_ib_loopback *loop = &dev->loopback;
+	bool probe = !READ_ONCE(loop->atomics) && __ratelimit(&loop->probes);
 	int ret;
 
 	might_sleep();
-	if (READ_ONCE(loop->qp) && READ_ONCE(loop->atomics))
+	if (READ_ONCE(loop->qp) && !probe)
 		return 0;
 	mutex_lock(&loop->lock);
 	loop->addr = *addr;
-	if (!loop->atomics)
+	if (probe && !loop->atomics)
 		WRITE_ONCE(loop->atomics, rds_ib_probe_atomics(dev, addr));
 	ret = build_locked(dev);
 	mutex_unlock(&loop->lock);

@@ -3,6 +3,7 @@
 #define _RDS_IB_LOOPBACK_H
 
 #include <linux/mutex.h>
+#include <linux/ratelimit.h>
 
 #include "ib_selfqp.h"
 
@@ -17,12 +18,14 @@
  * @qp: NULL before the first use and after a failure
  * @addr: an address of the device, to build QPs on
  * @atomics: RDS_IB_ATOMICS_*; also read without the lock
+ * @probes: rations the attempts to find that out, each of which may take long
  */
 struct rds_ib_loopback {
 	struct mutex lock;	/* see above */
 	struct rds_ib_selfqp *qp;
 	struct rds_ib_address addr;
 	unsigned int atomics;
+	struct ratelimit_state probes;
 };
 
 void rds_ib_loopback_init(struct rds_ib_device *dev);

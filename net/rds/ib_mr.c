@@ -61,7 +61,7 @@ static struct rds_ib_mr *get_with_key(struct rds_ib_pool *pool, unsigned int nr_
 
 		if (IS_ERR(mr))
 			return mr;
-		ret = (mr->ib ? 0 : create(mr)) ?: rds_ib_key_issue(mr, try < FRESH_KEY_TRIES);
+		ret = (mr->ib ? 0 : create(mr)) ?: rds_ib_key_issue(mr, try <= FRESH_KEY_TRIES);
 		if (!ret)
 			return mr;
 		rds_ib_mr_unget(mr);

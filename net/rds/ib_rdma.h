@@ -24,6 +24,11 @@ struct rds_ib_ops {
 	struct ib_mr *sinks[RDS_IB_SINKS];
 };
 
+static inline bool rds_ib_has_ops(const struct rds_message *rm)
+{
+	return rm->rdma.op_active || rm->atomic.op_active;
+}
+
 /* Is this nothing but operations, of which the peer's program is not told? */
 static inline bool rds_ib_is_silent(const struct rds_message *rm)
 {

@@ -22,10 +22,11 @@ static void let_go(struct rds_ib_endpoint *ep, u8 status)
 	if (rm->data.op_count)
 		rds_ib_unmap_sg(ep->dev->ib, rm->data.op_sg, rm->data.op_nents, DMA_TO_DEVICE);
 	rm->data.op_count = 0;
-	if (rm->rdma.op_active || rm->atomic.op_active)
+	if (rds_ib_has_ops(rm))
 		rds_ib_ops_finish(ep, entry, entry->status ?: status);
 	tx->held_bytes -= rds_ib_payload_len(rm);
 	tx->held_keys -= !!rm->m_rdma_cookie;
+	tx->held_ops -= rds_ib_has_ops(rm);
 	rds_message_put(rm);
 }
 

@@ -8,7 +8,7 @@
 static inline bool rds_ib_retires_on_ack(const struct rds_ib_endpoint *ep,
 					 const struct rds_message *rm)
 {
-	return ep->dev->iwarp && (rm->rdma.op_active || rm->atomic.op_active);
+	return ep->dev->iwarp && rds_ib_has_ops(rm);
 }
 
 void rds_ib_retire(struct rds_ib_endpoint *ep);

@@ -17,6 +17,7 @@
 /* A close discards what was not taken, so take more than stock's 256 fragments. */
 #define QUEUE_ENTRIES	1024
 #define QUEUE_BYTES	SZ_2M
+#define REFUSAL_WAIT	msecs_to_jiffies(100)
 
 static struct rds_ib_endpoint *sending_endpoint(struct rds_conn_path *path)
 {
@@ -57,6 +58,7 @@ static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 	};
 	tx->held_bytes += rds_ib_payload_len(rm);
 	tx->held_keys += !!rm->m_rdma_cookie;
+	tx->held_ops += rds_ib_has_ops(rm);
 	tx->backlog += rds_ib_weight(rm);
 	/* After a reset the socket layer would execute it again. */
 	if (rm->atomic.op_active)
@@ -225,6 +227,14 @@ static void blame(struct rds_ib_endpoint *ep, u32 index, enum ib_wc_status statu
 			RDS_RDMA_REMOTE_ERROR : RDS_RDMA_OTHER_ERROR;
 }
 
+static void fail_locked(struct rds_ib_endpoint *ep, enum ib_wc_status status)
+{
+	WRITE_ONCE(ep->tx.failed, true);
+	ep->tx.open = false;
+	rds_ib_endpoint_fail(ep, rds_ib_reason_of(status));
+	wake_up(&ep->tx.released);
+}
+
 static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 {
 	struct rds_ib_endpoint *ep = container_of(cq, struct rds_ib_endpoint, tx.sq.cq);
@@ -235,9 +245,7 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	if (wc->status != IB_WC_SUCCESS) {
 		if (!tx->failed)
 			blame(ep, index, wc->status);
-		tx->failed = true;
-		tx->open = false;
-		rds_ib_endpoint_fail(ep, rds_ib_reason_of(wc->status));
+		fail_locked(ep, wc->status);
 	} else if (!tx->failed) {
 		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
 		rds_ib_linger_completed(&tx->linger);
@@ -252,9 +260,7 @@ static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 
 	mutex_lock(&tx->lock);
 	if (wc->status != IB_WC_SUCCESS) {
-		tx->failed = true;
-		tx->open = false;
-		rds_ib_endpoint_fail(ep, rds_ib_reason_of(wc->status));
+		fail_locked(ep, wc->status);
 	} else if (index == RDS_IB_MR_LAST && !tx->failed) {
 		rds_ib_frmr_complete(&tx->sq.regs);
 		tx->sq.regs_posted = 0;
@@ -354,6 +360,19 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 	mutex_unlock(&ep->tx.lock);
 	rds_ib_frmr_forget(&ep->tx.waiter);
 	cancel_delayed_work_sync(&ep->tx.probe);
+}
+
+/*
+ * A peer hangs up as soon as it has refused a key, and that can overtake the
+ * refusal. Give it a moment, so that the cause is reported and not a mere flush.
+ * Context: Process; sleeps.
+ */
+void rds_ib_send_await_refusal(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	wait_event_timeout(tx->released, READ_ONCE(tx->failed) || !READ_ONCE(tx->held_ops),
+			   REFUSAL_WAIT);
 }
 
 /* Wait for the send queue of a closed sender, and save its keys. Context: Process; sleeps. */

@@ -46,6 +46,7 @@ struct rds_ib_tx {
 	u32 next;
 	u32 held_bytes;			/* payload of all of them */
 	u32 held_keys;			/* how many of them carry a key */
+	u32 held_ops;			/* and how many an operation */
 	u64 backlog;			/* bytes that the waiting ones will move */
 	bool stalled;			/* the socket layer was turned away */
 	bool kick;			/* this pass should post; under RDS_IN_XMIT */
@@ -136,6 +137,7 @@ void rds_ib_send_init(struct rds_ib_endpoint *ep);
 int rds_ib_send_alloc(struct rds_ib_endpoint *ep);
 void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks);
 void rds_ib_send_close(struct rds_ib_endpoint *ep);
+void rds_ib_send_await_refusal(struct rds_ib_endpoint *ep);
 void rds_ib_send_drain(struct rds_ib_endpoint *ep);
 void rds_ib_send_free(struct rds_ib_endpoint *ep);
 enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds_ib_news *news);

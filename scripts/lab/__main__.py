@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from . import bench, builds, cluster, fuzz, kernels, kunit, lint, package, soak, testing
+from . import bench, builds, cluster, fuzz, installed, kernels, kunit, lint, package, soak, testing
 from .system import LabError, say
 
 
@@ -21,7 +21,7 @@ def test(patterns: list[str]) -> None:
 
 def test_builds() -> None:
     report = testing.Report()
-    for name, check in (*builds.checks(), *package.checks()):
+    for name, check in (*builds.checks(), *package.checks(), *installed.checks()):
         report.attempt(name, check)
     report.close()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from . import image, kernels
 from .guest import Hung
 from .host import Host
-from .system import say
+from .system import LabError, say
 
 AGENTS = 3
 LOGS = image.BUILD / "logs"
@@ -32,17 +32,19 @@ def _accelerator() -> list[str]:
     return ["-accel", "tcg", "-cpu", "Nehalem"]
 
 
-def _network(index: int, cables: list[socket.socket]) -> list[str]:
-    """A host with two cables holds the hub that joins them, and a lone host an empty one."""
-    options = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
-               for n, cable in enumerate(cables)]
-    port = "cable0"
-    if len(cables) != 1:
-        options += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
-        options.append("hubport,id=own,hubid=0")
-        port = "own"
-    return [word for option in options for word in ("-netdev", option)] + [
-        "-device", f"virtio-net-pci,netdev={port},mac=52:54:00:00:00:0{index + 1},romfile="]
+def _network(index: int, cables: list[socket.socket], cards: int) -> list[str]:
+    """One card takes one cable directly. Anything else is joined by a hub in the host."""
+    ends = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
+            for n, cable in enumerate(cables)]
+    ports = ["cable0"]
+    if (len(cables), cards) != (1, 1):
+        ports = [f"card{n}" for n in range(cards)]
+        ends += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
+        ends += [f"hubport,id={port},hubid=0" for port in ports]
+    devices = [f"virtio-net-pci,netdev={port},mac=52:54:00:00:0{n}:0{index + 1},romfile="
+               for n, port in enumerate(ports)]
+    return [word for option, values in (("-netdev", ends), ("-device", devices))
+            for value in values for word in (option, value)]
 
 
 def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
@@ -53,8 +55,8 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
     return words
 
 
-def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[socket.socket],
-           console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
+def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int,
+           cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)))
     log = LOGS / f"{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
@@ -65,7 +67,7 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[so
         "-display", "none", "-m", "2048", "-smp", str(cpus),
         "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
         "-append", COMMAND_LINE, "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
-        *_serial_ports(theirs), *_network(index, cables)]
+        *_serial_ports(theirs), *_network(index, cables, cards)]
     process = subprocess.Popen(command, stdin=None if console else subprocess.DEVNULL,
                                pass_fds=[end.fileno() for end in (*theirs, *cables)])
     stack.callback(process.wait)
@@ -76,12 +78,14 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cables: list[so
 
 
 @contextmanager
-def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000,
+def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
          console: bool = False) -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
     With console, the first has this terminal, and the block's end waits for it to power off.
     """
+    if len(names) > 3:
+        raise LabError("the lab has at most three hosts")
     LOGS.mkdir(parents=True, exist_ok=True)
     for name in names:
         image.initramfs(name)
@@ -89,7 +93,7 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000,
     pairs = [socket.socketpair() for _ in names[1:]]
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
-        hosts, processes = zip(*(_start(stack, i, name, cpus, cables[i], console and not i)
+        hosts, processes = zip(*(_start(stack, i, name, cpus, cards, cables[i], console and not i)
                                  for i, name in enumerate(names)))
         try:
             for host in hosts:

@@ -17,6 +17,7 @@ SCRATCH = 1 << 22
 class Sys(IntEnum):
     """System calls of x86-64"""
     READ = 0
+    WRITE = 1
     OPEN = 2
     CLOSE = 3
     MMAP = 9
@@ -31,6 +32,7 @@ class Sys(IntEnum):
     EXIT = 60
     KILL = 62
     UNSHARE = 272
+    FINIT_MODULE = 313
 
 
 class Op(IntEnum):
@@ -129,9 +131,17 @@ class Agent:
     def peek(self, address: int, size: int) -> bytes:
         return self.ask(Op.PEEK, address, size).data
 
+    def open(self, path: str, flags: int = os.O_RDONLY) -> int:
+        return self.call(Sys.OPEN, self.place(f"{path}\0".encode()), flags, 0o644)
+
+    def write(self, path: str, data: bytes) -> None:
+        descriptor = self.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        self.call(Sys.WRITE, descriptor, self.place(data), len(data))
+        self.call(Sys.CLOSE, descriptor)
+
     def read(self, path: str) -> str:
         """Read a file, without the cost of starting a command."""
-        descriptor = self.call(Sys.OPEN, self.place(f"{path}\0".encode()), os.O_RDONLY)
+        descriptor = self.open(path)
         size = 0
         while more := self.call(Sys.READ, descriptor, self.inbox + size, 1 << 16):
             size += more

@@ -88,13 +88,18 @@ class Host:
             /sbin/modprobe -a rdma_cm rdma_ucm rds
             /sbin/ip link set lo up
             /sbin/ip link set eth0 mtu {mtu} addrgenmode none up
-            /sbin/ip addr add {self.address}/24 dev eth0
+            /sbin/ip addr add {self.address}/25 dev eth0
             /sbin/ip addr add {self.address6}/64 dev eth0 nodad
             /sbin/ip addr add {self.link_local}/64 dev eth0 nodad
             /sbin/tc qdisc add dev eth0 ingress
             echo 16777216 | tee /proc/sys/net/core/wmem_max >/proc/sys/net/core/rmem_max""")
         if self.kernel == "debug":
-            self.run("echo -n none >/sys/module/kunit/parameters/filter_glob")
+            # No KUnit run at each load; injected failures are silent, and spare no allocation.
+            self.run("""set -e
+                echo -n none >/sys/module/kunit/parameters/filter_glob
+                cd /sys/kernel/debug
+                echo 0 | tee failslab/verbose fail_page_alloc/verbose fail_page_alloc/min-order
+                echo N | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-wait""")
 
     def reboot(self) -> None:
         """Reset the machine with no goodbye to its peers, and set it up as before."""

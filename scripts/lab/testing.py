@@ -19,6 +19,8 @@ from .system import ROOT, LabError, say
 
 Test = Callable[..., None]
 
+SLOW_SECONDS = 0
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -43,9 +45,9 @@ def _with_stock(kernel: str) -> list[Setup]:
 
 OURS = "ours our-a our-b"
 SETUPS = [
-    Setup("debug", "debug", f"{OURS} roce wide full debug faults"),
+    Setup("debug", "debug", f"{OURS} roce wide full debug network"),
     *_with_stock("debug"),
-    Setup("debug-small", "debug", f"{OURS} roce small", parameters="small_limits=1"),
+    Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1"),
     Setup("debug-siw", "debug", f"{OURS} iwarp wide full debug", fabric="siw"),
     Setup("debug-siw-small", "debug", f"{OURS} iwarp small", fabric="siw",
           parameters="small_limits=1"),
@@ -103,8 +105,8 @@ class Report:
                 raise
         else:
             self.add(name, True)
-        if time.monotonic() - start > 5:
-            say(f"that took {time.monotonic() - start:.0f} s")
+        if time.monotonic() - start > SLOW_SECONDS:
+            say(f"that took {time.monotonic() - start:.1f} s")
 
     def close(self) -> None:
         print(f"1..{self.passed + len(self.failed)}")
@@ -160,7 +162,7 @@ def _plan(patterns: Sequence[str]) -> list[tuple[Setup, list[Case]]]:
 
 def run_in_guests(report: Report, patterns: Sequence[str]) -> None:
     for kernels, plans in groupby(_plan(patterns), lambda plan: plan[0].kernels):
-        with cluster.boot(kernels, cpus=2) as hosts:
+        with cluster.boot(kernels, cpus=2, cards=2) as hosts:
             hosts[2].add_device("rxe")
             hosts[2].load("stock")
             for setup, cases in plans:

@@ -251,11 +251,15 @@ static void flush_every_id(struct kunit *test, struct ib_pd *pd, struct rds_ib_c
 		.sq_sig_type = IB_SIGNAL_ALL_WR,
 		.qp_type = IB_QPT_RC,
 	};
+	struct ib_qp_attr init = { .qp_state = IB_QPS_INIT, .port_num = 1 };
 	struct ib_qp *qp = ib_create_qp(pd, &attr);
 
 	KUNIT_EXPECT_NOT_ERR_OR_NULL(test, qp);
 	if (IS_ERR(qp))
 		return;
+	/* A QP cannot go from reset straight to the error state. */
+	KUNIT_EXPECT_EQ(test, ib_modify_qp(qp, &init, IB_QP_STATE | IB_QP_PORT | IB_QP_PKEY_INDEX |
+					   IB_QP_ACCESS_FLAGS), 0);
 	ib_drain_qp(qp);
 	for (int kind = 0; kind < RDS_IB_WR_KINDS; kind++)
 		for (u32 i = 0; i < cq->ranges[kind].count; i++)

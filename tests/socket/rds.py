@@ -2,7 +2,6 @@
 """AF_RDS sockets and memory in a guest, driven from the host."""
 import errno
 import itertools
-import json
 import os
 import socket
 import struct
@@ -283,8 +282,9 @@ class Socket:
             assert self.peer.receive().data == b"done"
         self.round_trip()
         # An iWARP peer ends the connection without saying why.
-        return token == 9 and (status == REMOTE_ERROR
-                               or self.host.fabric == "siw" and status != SUCCESS)
+        assert token == 9
+        assert status in (SUCCESS, REMOTE_ERROR) or self.host.fabric == "siw", status
+        return status != SUCCESS
 
     def atomic(self, kind, cookie, result, *operands, flags=NOTIFY, offset=0, token=0):
         self.send(b"" if flags & SILENT else b"done", control(kind, words(
@@ -315,7 +315,7 @@ def connection(host, peer, tos=0):
 
 
 def reset(host, peer, tos=0):
-    host.run(f"echo {connection(host, peer, tos)['id']} >{DEBUGFS}/reset")
+    host.shell.write(f"{DEBUGFS}/reset", connection(host, peer, tos)["id"].encode())
 
 
 def pool(host, name):
@@ -373,33 +373,6 @@ def inject(host, fault, times=1, skip=0, probability=100):
 
 def has_struck(host, fault):
     return int(host.shell.read(f"{DEBUGFS}/fail_{fault}/times")) == 0
-
-
-class Load:
-    """rds-bench from a to b in the background, checking every byte."""
-    _ports = itertools.count(4000)
-
-    def __init__(self, a, b, workload, addresses=None):
-        local, peer = addresses or (a.address, b.address)
-        port = next(self._ports)
-        self.host, self.log = a, f"/tmp/load{port}"
-        self.server = b.spawn(f"rds-bench serve --local {peer} --port {port}")
-        self.client = a.spawn(
-            f"rds-bench {workload.split()[0]} --local {local} --peer {peer} --port {port} --json "
-            f"--verify full --timeout 40 {'' if '--count' in workload else '--seconds 600'} "
-            f"{workload.partition(' ')[2]}", self.log)
-
-    def wait(self):
-        self.host.wait_for(self.client)
-        printed = self.host.shell.read(self.log)
-        assert printed.startswith("{") and printed.count("\n") == 1, printed
-        result = json.loads(printed)
-        assert result["total_ops"] > 0
-        return result
-
-    def finish(self):
-        self.host.run(f"kill {self.client} || cat {self.log}")
-        return self.wait()
 
 
 def flows(host, amount=20):

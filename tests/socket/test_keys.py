@@ -6,9 +6,10 @@ import time
 
 from lab.guest import Op, Sys, words
 from lab.host import SOL_RDS, until
+from lab.load import Load
 from lab.testing import case
 from rds import (BACKENDS, CANCEL_SENT_TO, DROPPED, FREE_MR, GET_MR, INVALIDATE, KIB, MIB, NOTIFY,
-                 PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Load, Socket,
+                 PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Socket,
                  connected, connection, control, counting, eventually, flows, fresh_lane,
                  has_struck, inject, pair, pool, raises, reload, replace_device, reset, settle,
                  sockaddr, tracing)

@@ -7,8 +7,9 @@ import struct
 
 from lab.guest import Sys
 from lab.host import until
+from lab.load import Load
 from lab.testing import case
-from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Load, Socket, connected, connection,
+from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, connection,
                  counting, eventually, flows, fresh_lane, ours, pair, raises, reset, settle,
                  sockaddr)
 

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """READ and WRITE, their notifications, and the ways to register memory."""
 import errno
+import socket
 import struct
 
 from lab.guest import words
 from lab.host import until
+from lab.load import Load
 from lab.testing import case
 from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_DEST, KIB, MIB,
-                 NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS, USE_ONCE, WRITE, Load,
+                 NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS, USE_ONCE, WRITE,
                  connected, connection, counting, fresh_lane, ours, pair, raises, reset, settle,
                  tracing)
 
@@ -212,5 +214,5 @@ def transfers_survive_resets(a, b):
 @case("ours wide")
 def example_programs(a, b):
     b.spawn(f"rds-example-server {b.address}")
-    until("the server is bound", lambda: len(b.info(10006)) > 28)
+    until("the server is bound", lambda: socket.inet_aton(b.address) in b.info(10006))
     assert "Hello over RDMA" in a.run(f"rds-example-client {a.address} {b.address}")

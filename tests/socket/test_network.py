@@ -1,0 +1,237 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Cuts, loss, and peers and devices that come and go."""
+import errno
+import time
+
+from lab.host import until
+from lab.load import Load
+from lab.testing import case
+from rds import (KIB, MIB, NOTIFY, PAGE, SUCCESS, SYSCTL, WRITE, Socket, connected, connection,
+                 counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr)
+
+
+def state_is(host, peer, *states, tos=0):
+    return lambda: connection(host, peer, tos)["state"] in states
+
+
+@case("network")
+def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
+    left, right = connected(a, b)
+    message = left.buffer(MIB)
+    b.cut()
+    assert left.send_many(3, message) == 3 and left.send_many(1100, b"x") == 1100
+    with counting(a) as grown:
+        reset(a, b)
+        until("it is torn down", state_is(a, b, "connecting"), 3)
+    b.mend()
+    assert all(right.receive().payload.holds(message) for _ in range(3))
+    assert right.drain(1100) == 1100
+    left.round_trip()
+    assert connection(a, b)["last_drop"] == "reset" and grown["conn_reset"]
+
+
+@case("network", cut=("inward", "outward", "both"))
+def streams_survive_a_cut(a, b, cut):
+    load = Load(a, b, "stream --size 3000 --both-ways --window 16")
+    flows(b)
+    hosts = {"inward": [a], "outward": [b], "both": [a, b]}[cut]
+    for host in hosts:
+        host.cut()
+    until("the dead link is noticed", state_is(a, b, "connecting", "down"), 10)
+    for host in hosts:
+        host.mend()
+    flows(b)
+    assert load.finish()["ops"]
+
+
+@case("once", seconds=(0.3, 2, 5, 9))
+def traffic_is_back_within_2_s(a, b, seconds):
+    left, right = connected(a, b)
+    a.cut()
+    b.cut()
+    left.send(b"through")
+    time.sleep(seconds)
+    a.mend()
+    b.mend()
+    mended = time.monotonic()
+    assert right.receive().data == b"through"
+    assert time.monotonic() - mended < 2
+
+
+@case("network")
+def rdma_at_1_percent_loss_needs_no_reset(a, b):
+    connected(a, b)
+    a.cut(1)
+    b.cut(1)
+    with counting(a) as grown:
+        for workload in ("write", "read"):
+            assert Load(a, b, f"{workload} --depth 16 --count 150").wait()["ops"] == 150
+    assert "drop" in a.run("/sbin/tc -s filter show dev eth0 ingress")
+    assert connection(a, b)["state"] == "up" and not grown["ib_connect_fast"]
+
+
+@case("network")
+def messages_survive_10_percent_loss(a, b):
+    a.cut(10)
+    b.cut(10)
+    load = Load(a, b, f"stream --size 500 --count 200 --both-ways --tos {fresh_lane()}")
+    assert load.wait()["ops"] == 200
+
+
+@case("network")
+def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
+    b.set(f"{SYSCTL}/max_recv_allocation", 1)
+    left, _ = connected(a, b)
+    left.send_many(400, bytes(4000))
+    until("the sender pauses", lambda: connection(a, b)["paused"] == "1")
+    until("nothing is in flight", lambda: connection(a, b)["send_queue"].startswith("0/"))
+    b.cut()
+    until("the dead peer is noticed", state_is(a, b, "connecting", "down"), 10)
+    assert connection(a, b)["last_drop"] == "peer_silent"
+    connected(a, c, tos=fresh_lane())
+
+
+@case("network")
+def absent_peer_gets_few_attempts_and_no_log(a):
+    lines = a.log().count("\n")
+    Socket(a).send(to=sockaddr("192.0.2.98", 9))
+    time.sleep(4)
+    rows = [row for row in a.table("connections") if row["peer"].endswith(".98")]
+    assert rows[0]["last_failure"] in ("timed_out", "unreachable")
+    assert a.log().count("\n") == lines
+
+
+@case("once")
+def flapping_200_times_settles(a, b):
+    loads = [Load(a, b, workload) for workload in (
+        "stream --size 1 --both-ways", "write --depth 8 --survive", "read --depth 8 --survive")]
+    flows(a, 1000)
+    for flap in range(200):
+        host, peer = (a, b) if flap % 2 else (b, a)
+        until("it is up", state_is(host, peer, "up"))
+        reset(host, peer)
+        time.sleep(flap % 4 * 0.005)
+    flows(a, 1000)
+    assert all(load.finish()["ops"] for load in loads)
+
+
+@case("ours full")
+def registration_meets_teardown(a, b):
+    loads = [Load(a, b, f"{workload} --depth 4 --survive")
+             for workload in ("write --free invalidate", "read", "write --get-mr --free lazy")]
+    flows(a, 60)
+    with counting(a) as grown:
+        for flap in range(12):
+            flows(a, 3)
+            reset(*((a, b) if flap % 2 else (b, a)))
+    assert all(load.finish()["ops"] for load in loads)
+    assert grown["ib_frmr_registrations"] and grown["ib_fmr_registrations"]
+    # Whatever the resets have flushed, the MRs in the pool are good.
+    owner, user = connected(a, b)
+    with counting(a) as grown:
+        assert Load(a, b, "write --depth 16 --count 100").wait()["ops"] == 100
+    assert not grown["ib_connect_fast"]
+
+
+@case("network")
+def message_never_arrives_without_its_data(a, b):
+    owner, user = connected(a, b)
+    for delay in (0, 0.01, 0.03, 0.1):
+        target, source = owner.buffer(MIB), user.buffer(MIB)
+        user.rdma(owner.share(target), source, WRITE | NOTIFY)
+        time.sleep(delay)
+        reset(b, a)
+        _, status = user.status()
+        user.send(b"after")
+        arrived = owner.receive().data == b"done"
+        assert arrived or status != SUCCESS
+        assert not arrived or (target.holds(source) and owner.receive().data == b"after")
+        assert user.has_nothing()
+
+
+def restart_peer(a, b, restart, lose_first_sends):
+    """Messages queued on either side around a restart of b arrive."""
+    left, right = connected(a, b)
+    for _ in range(3):
+        left.round_trip()
+    b.tidy()
+    b.wait_until_unused()
+    a.cut()
+    restart()
+    right = Socket(b)
+    left.peer, right.peer = right, left
+    left.send(b"queued")
+    if lose_first_sends:
+        # b's first message must be taken although it has a low number and is a retransmission.
+        a.mend()
+        assert right.receive().data == b"queued"
+        a.cut()
+    right.send(b"first")
+    if lose_first_sends:
+        reset(b, a)
+    a.mend()
+    assert left.receive().data == b"first"
+    assert lose_first_sends or right.receive().data == b"queued"
+
+
+def reloading(host, module):
+    def restart():
+        host.unload()
+        host.load(module)
+    return restart
+
+
+@case("network")
+def peer_reloads_its_module(a, b):
+    restart_peer(a, b, reloading(b, "ours"), lose_first_sends=True)
+
+
+@case("once")
+def peer_reboots(a, b):
+    restart_peer(a, b, b.reboot, lose_first_sends=False)
+
+
+@case("once")
+def peer_changes_to_stock_and_back(a, b):
+    for module, form in (("stock", "stock"), ("ours", "fast")):
+        restart_peer(a, b, reloading(b, module), lose_first_sends=False)
+        assert connection(a, b)["format"] == form
+
+
+def second_device(host):
+    host.run("/sbin/ip link set eth1 mtu 9000 up; "
+             f"rdma link add lab1 type {host.fabric} netdev eth1")
+    host.set("/proc/sys/net/ipv4/conf/all/arp_ignore", 1)
+    host.undo.callback(host.run, "rdma link del lab1; /sbin/ip addr flush eth1; "
+                       "/sbin/ip link set eth1 down")
+
+
+@case("network")
+def two_devices_have_their_own_pools(a, b):
+    ips = ("192.0.2.129", "192.0.2.130")
+    for host, ip in zip((a, b), ips):
+        second_device(host)
+        host.run(f"/sbin/ip addr add {ip}/25 dev eth1")
+    for owner, user in (pair(a, b), eventually(lambda: pair(a, b, ips), errno.ENOPROTOOPT)):
+        target = owner.buffer(PAGE)
+        assert user.can_write(owner.share(target), target)
+    used = {row["device"]: row["used"] for row in a.table("pools") if row.get("pool") == "8k"}
+    assert used == {"lab0": "1", "lab1": "1"}
+
+
+@case("network")
+def address_moves_to_another_device(a, b):
+    def move(old, new):
+        a.run(f"/sbin/ip addr del {a.address}/25 dev {old}; "
+              f"/sbin/ip addr add {a.address}/25 dev {new}")
+        b.run("/sbin/ip neigh flush all")
+        reset(a, b)
+    owner, user = connected(a, b)
+    target = owner.buffer(8 * KIB)
+    old = owner.share(target)
+    second_device(a)
+    move("eth0", "eth1")
+    a.undo.callback(move, "eth1", "eth0")
+    assert user.is_refused(old) and target.is_intact()
+    assert user.can_write(owner.share(target), target)
+    assert pool(a, "8k")["used"] == 1

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each allocation, mapping and post fails in turn. Small limits keep their number down."""
+import errno
+import itertools
+from collections import defaultdict
+
+from lab.guest import Op, Sys, words
+from lab.host import SOL_RDS, until
+from lab.testing import case
+from rds import (GET_MR, INVALIDATE, KIB, NOTIFY, RDMA_MAP, SUCCESS, WRITE, connected, connection,
+                 control, has_struck, inject, reset)
+
+ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/fail_page_alloc"}
+# The kernel fails the call whose running count is a multiple of the interval.
+_counts = defaultdict(int)
+
+
+def each_failing_call(agent, *call):
+    """Yield the result of the call with its first allocation failing, its second, and so on."""
+    for nth in itertools.count(1):
+        reply = agent.ask(Op.CALL_FAILING, *call, *[0] * (7 - len(call)), nth)
+        yield reply.value
+        if not reply.extra:
+            assert nth > 3 and reply.value >= 0
+            return
+
+
+def each_fault(host, kind):
+    """Arm the first fault point under our code, then the second, until one is not reached."""
+    if kind not in ALLOCATORS:
+        for skip in itertools.count():
+            inject(host, kind, skip=skip)
+            yield
+            if not has_struck(host, kind):
+                assert skip > 1
+                return
+    folder = ALLOCATORS[kind]
+    size, start = host.run("grep ^rds_rdma /proc/modules").split()[1:6:4]
+    host.run(f"cd {folder}; echo {start} >require-start; "
+             f"echo {int(start, 0) + int(size)} >require-end; echo 0 >times")
+    host.set(f"{folder}/probability", 100)
+    for nth in itertools.count(1):
+        _counts[host, kind] += nth
+        host.shell.write(f"{folder}/interval", str(_counts[host, kind]).encode())
+        host.shell.write(f"{folder}/times", b"1")
+        yield
+        if int(host.shell.read(f"{folder}/times")):
+            host.shell.write(f"{folder}/times", b"0")
+            assert nth > 3
+            return
+
+
+@case("faults", kind=("slab", "page", "map", "post"))
+def connect_send_and_receive(a, b, kind):
+    left, right = connected(a, b)
+    messages = [(left, left.buffer(9 * KIB)), (right, right.buffer(9 * KIB))]
+    for _ in each_fault(a, kind):
+        reset(a, b)
+        for sender, message in messages:
+            sender.send(message)
+            assert sender.peer.receive().payload.holds(message)
+    assert left.has_nothing() and right.has_nothing()
+
+
+@case("faults", kind=("map", "post"))
+def operation_is_reported_once_and_truthfully(a, b, kind):
+    owner, user = connected(a, b)
+    for _ in each_fault(b, kind):
+        target, source = owner.buffer(200 * KIB), user.buffer(200 * KIB)
+        user.rdma(owner.share(target), source, WRITE | NOTIFY, payload=source[:5000])
+        _, status = user.status()
+        user.send(b"after")
+        arrived = owner.receive().length == 5000
+        assert arrived or status != SUCCESS
+        assert not arrived or (target.holds(source) and owner.receive().data == b"after")
+        assert user.has_nothing()
+
+
+@case("faults", backend=("frmr", "fmr"))
+def registration_allocations(a, b, backend):
+    owner, user = connected(a, b)
+    target = owner.buffer(20 * KIB)
+    args, cookie = owner.region(target)
+    call = ((Sys.SETSOCKOPT, owner.fd, SOL_RDS, GET_MR, owner.agent.place(args), 32)
+            if backend == "fmr" else
+            (Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0))
+    owner.free_mr(owner.get_mr(target), INVALIDATE)
+    for result in each_failing_call(owner.agent, *call):
+        assert result in (0, -errno.ENOMEM)
+        if not result:
+            assert backend == "fmr" or user.receive().cookie
+            assert user.can_write(cookie.words()[0], target)
+            owner.free_mr(cookie.words()[0], INVALIDATE)
+        assert not a.pinned_pages()
+
+
+@case("faults", kind=("map", "post", "flush"))
+def more_failed_registrations_than_the_queue_is_deep(a, b, kind):
+    owner, user = connected(a, b)
+    target = owner.buffer(1)
+    owner.free_mr(owner.get_mr(target), INVALIDATE)
+    failures = 0
+    for _ in range(12):
+        inject(a, kind)
+        try:
+            owner.free_mr(owner.get_mr(target), INVALIDATE)
+        except OSError as error:
+            assert error.errno in (errno.ENOMEM, errno.EAGAIN)
+            failures += 1
+        assert not a.pinned_pages()
+    assert failures == 12 and user.can_write(owner.get_mr(target), target)
+
+
+@case("faults")
+def empty_receive_queue_fills_again(a, b):
+    left, right = connected(a, b)
+    inject(b, "map", times=-1)
+    assert left.send_many(40, bytes(8 * KIB)) == 40
+    until("the sender is out of credits", lambda: connection(a, b)["credits"][:2] in ("0/", "1/"))
+    inject(b, "map", probability=0)
+    assert right.drain(40) == 40
+
+
+@case("faults")
+def load_allocations(a, b):
+    parameters, agent = a.parameters, a.shell
+    a.unload()
+    a.undo.callback(a.load, "ours", parameters)
+    module, outcomes = agent.open("/lab/rds_rdma.ko"), []
+    # Only what our init function allocates, and not the module loader before it
+    start = next(line for line in a.run("grep -w do_one_initcall /proc/kallsyms").split())
+    folder = ALLOCATORS["slab"]
+    a.run(f"cd {folder}; echo 0x{start} >require-start; "
+          f"echo {int(start, 16) + 0x400} >require-end")
+    a.undo.callback(a.run, f"cd {folder}; echo 0 >require-start; echo -1 >require-end")
+    for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
+        outcomes.append(result)
+        if not result:
+            a.run("rmmod rds_rdma")
+    agent.call(Sys.CLOSE, module)
+    assert set(outcomes) == {0, -errno.ENOMEM}
