@@ -130,8 +130,12 @@ void rds_ib_conns_destroy(void)
 {
 	struct rds_ib_conn *ic, *next;
 
-	list_for_each_entry(ic, &rds_ib_conns, node)
+	list_for_each_entry(ic, &rds_ib_conns, node) {
+		/* Not in the middle of a handler that is bringing the path up */
+		mutex_lock(&ic->path->cp_cm_lock);
 		rds_conn_path_drop(ic->path, true);
+		mutex_unlock(&ic->path->cp_cm_lock);
+	}
 	list_for_each_entry(ic, &rds_ib_conns, node) {
 		flush_work(&ic->path->cp_down_w);
 		/* One that was delivered just as the unload began */

@@ -257,7 +257,9 @@ static enum rds_ib_reason receive(struct rds_ib_endpoint *ep, struct frame *fram
 
 static enum rds_ib_reason check_completion(const struct ib_wc *wc)
 {
-	if (wc->status == IB_WC_LOC_LEN_ERR)
+	/* Devices differ in what they call a SEND that does not fit. */
+	if (wc->status == IB_WC_LOC_LEN_ERR || wc->status == IB_WC_LOC_QP_OP_ERR ||
+	    wc->status == IB_WC_REM_INV_REQ_ERR)
 		return RDS_IB_LONG_FRAME;
 	if (wc->status != IB_WC_SUCCESS)
 		return rds_ib_reason_of(wc->status);

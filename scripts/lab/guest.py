@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .system import LabError
 
-TIMEOUT = 120.0
+TIMEOUT = 90.0
 SCRATCH = 1 << 22
 
 

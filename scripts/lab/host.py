@@ -185,11 +185,6 @@ class Host:
         resources = self.run("rdma resource show")
         if not re.fullmatch(r"(.*pd [01] cq [01] qp [01] cm_id 0 mr 0.*\n)+", resources):
             raise LabError(f"host {self.name} has leaked RDMA resources: {resources}")
-        if self.kernel == "debug":
-            leaks = self.run("cd /sys/kernel/debug; for i in 1 2; do echo scan >kmemleak; done; "
-                             "cat kmemleak; echo clear >kmemleak")
-            if leaks:
-                raise LabError(f"host {self.name} has leaked memory:\n{leaks[:4000]}")
 
     def dismantle(self) -> None:
         """Take our module and the device away, checking that all adds up."""
@@ -218,3 +213,15 @@ class Host:
             lines = news[news.rfind("\n", 0, found.start()) + 1:].splitlines()
             raise LabError(f"host {self.name}'s kernel warned (see {self._log}):\n"
                            + "\n".join(lines[:60]))
+
+
+def check_memory(hosts: list[Host]) -> None:
+    """Have kmemleak look at the debug kernels, all at once since it is slow."""
+    hosts = [host for host in hosts if host.kernel == "debug"]
+    for host in hosts:
+        # It reports an object at the second scan, if that is 5 s old by then.
+        host.shell.start(Op.RUN, data=b"cd /sys/kernel/debug; echo scan >kmemleak; sleep 3; "
+                                      b"echo scan >kmemleak; cat kmemleak")
+    for host, reply in [(host, host.shell.finish()) for host in hosts]:
+        if reply.value or reply.data:
+            raise LabError(f"host {host.name} has leaked memory:\n{reply.data[:4000].decode()}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from . import cluster
-from .host import Host
+from .host import Host, check_memory
 from .system import ROOT, say
 from .testing import Report, selects
 
@@ -39,3 +39,4 @@ def run(report: Report, patterns: Sequence[str]) -> None:
         for suite, glob, cases in runs:
             _run(host, report, suite, glob, cases)
         report.attempt("kunit/leaves_nothing", host.check_no_leaks)
+        report.attempt("kunit/kmemleak", lambda: check_memory([host]))

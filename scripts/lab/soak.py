@@ -5,7 +5,7 @@ from collections import Counter
 from random import Random
 
 from . import cluster
-from .host import DEBUGFS, Host, until
+from .host import DEBUGFS, Host, check_memory, until
 from .load import Load
 from .system import say
 from .testing import Report
@@ -113,7 +113,7 @@ def _dismantle(hosts: list[Host]) -> None:
     for host in hosts:
         host.check_idle()
         host.dismantle()
-        host.check_log()
+    check_memory(hosts)
 
 
 def run(seconds: int, seed: int) -> None:

@@ -14,7 +14,7 @@ from itertools import groupby
 
 from . import cluster
 from .guest import Hung
-from .host import Host
+from .host import Host, check_memory
 from .system import ROOT, LabError, say
 
 Test = Callable[..., None]
@@ -168,3 +168,5 @@ def run_in_guests(report: Report, patterns: Sequence[str]) -> None:
             for setup, cases in plans:
                 for name, test in _steps(setup, cases, hosts):
                     report.attempt(f"{setup.name}/{name}", test)
+            if "debug" in kernels:
+                report.attempt("debug/kmemleak", partial(check_memory, hosts))

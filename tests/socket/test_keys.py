@@ -329,7 +329,9 @@ def pool_sizes_are_hard_limits(a, b, backend):
         assert (len(cookies), reply.value) == (limit, -errno.EAGAIN)
         assert pool(a, name)["total"] == limit
         owner.free_mr(cookies[0])
-        assert len(register_many(owner, 50, target, backend, 0)[0]) == 50
+        for _ in range(5):
+            # The socket layer frees a key only once its message is acked.
+            owner.free_mr(eventually(lambda: owner.offer(target, backend=backend)))
         assert pool(a, name)["total"] == limit
 
 

@@ -23,6 +23,7 @@ def loading_beside_stock_fails_with_a_message(a, b, c):
 def loading_fails_with_a_message_if_the_port_is_taken(a):
     a.unload()
     a.undo.callback(a.load, "ours")
+    a.cut()  # or a peer would take up the offer
     a.spawn(f"rds-peer accept {a.address} 18634 -", "/tmp/peer")
     until("it listens", lambda: "listening" in a.run("cat /tmp/peer"))
     assert a.shell.try_run("insmod /lab/rds_rdma.ko")[0]

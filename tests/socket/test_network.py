@@ -7,7 +7,7 @@ from lab.host import until
 from lab.load import Load
 from lab.testing import case
 from rds import (KIB, MIB, NOTIFY, PAGE, SUCCESS, SYSCTL, WRITE, Socket, connected, connection,
-                 counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr)
+                 counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr, tracing)
 
 
 def state_is(host, peer, *states, tos=0):
@@ -95,9 +95,9 @@ def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
 def absent_peer_gets_few_attempts_and_no_log(a):
     lines = a.log().count("\n")
     Socket(a).send(to=sockaddr("192.0.2.98", 9))
-    time.sleep(4)
-    rows = [row for row in a.table("connections") if row["peer"].endswith(".98")]
-    assert rows[0]["last_failure"] in ("timed_out", "unreachable")
+    with tracing(a, "rds_ib_conn_drop") as hits:
+        time.sleep(7)
+    assert 1 <= sum(hit["peer"].endswith(".98") for _, _, hit in hits) <= 8
     assert a.log().count("\n") == lines
 
 

@@ -51,14 +51,13 @@ def pipelined_transfers(a, b, workload):
     assert Load(a, b, f"{workload} --size 8K --depth 32 --count 150").wait()["ops"] == 150
 
 
-@case()
+@case("our-b")  # after a silent operation, stock's close does not return
 def silent_write_sends_no_message(a, b):
     owner, user = connected(a, b)
     target, source = owner.buffer(8 * KIB), user.buffer(8 * KIB)
     user.rdma(owner.share(target), source, WRITE | SILENT | NOTIFY, token=1, payload=b"")
     assert user.status() == (1, SUCCESS)
-    if b.module == "ours":
-        until("the source is unpinned, with no later message", lambda: not b.pinned_pages())
+    until("the source is unpinned, with no later message", lambda: not b.pinned_pages())
     user.round_trip()
     assert target.holds(source) and owner.has_nothing() and user.has_nothing()
 

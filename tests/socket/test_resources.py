@@ -15,6 +15,15 @@ ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/f
 _counts = defaultdict(int)
 
 
+def only_under(host, start, end):
+    """Fail only allocations that have an address of this range on their stack."""
+    def limit(first, last):
+        for folder in ALLOCATORS.values():
+            host.run(f"cd {folder}; echo {first:#x} >require-start; echo {last:#x} >require-end")
+    limit(start, end)
+    host.undo.callback(limit, 0, 2**64 - 1)
+
+
 def each_failing_call(agent, *call):
     """Yield the result of the call with its first allocation failing, its second, and so on."""
     for nth in itertools.count(1):
@@ -35,9 +44,10 @@ def each_fault(host, kind):
                 assert skip > 1
                 return
     folder = ALLOCATORS[kind]
-    size, start = host.run("grep ^rds_rdma /proc/modules").split()[1:6:4]
-    host.run(f"cd {folder}; echo {start} >require-start; "
-             f"echo {int(start, 0) + int(size)} >require-end; echo 0 >times")
+    text = [int(line.split()[0], 16) for line in
+            host.run(r"grep -i ' t .*\[rds_rdma]' /proc/kallsyms | grep -v init").splitlines()]
+    only_under(host, min(text), max(text))
+    host.run(f"echo 0 >{folder}/times")
     host.set(f"{folder}/probability", 100)
     for nth in itertools.count(1):
         _counts[host, kind] += nth
@@ -86,7 +96,7 @@ def registration_allocations(a, b, backend):
             (Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0))
     owner.free_mr(owner.get_mr(target), INVALIDATE)
     for result in each_failing_call(owner.agent, *call):
-        assert result in (0, -errno.ENOMEM)
+        assert result in (0, -errno.ENOMEM), result
         if not result:
             assert backend == "fmr" or user.receive().cookie
             assert user.can_write(cookie.words()[0], target)
@@ -128,14 +138,14 @@ def load_allocations(a, b):
     a.undo.callback(a.load, "ours", parameters)
     module, outcomes = agent.open("/lab/rds_rdma.ko"), []
     # Only what our init function allocates, and not the module loader before it
-    start = next(line for line in a.run("grep -w do_one_initcall /proc/kallsyms").split())
-    folder = ALLOCATORS["slab"]
-    a.run(f"cd {folder}; echo 0x{start} >require-start; "
-          f"echo {int(start, 16) + 0x400} >require-end")
-    a.undo.callback(a.run, f"cd {folder}; echo 0 >require-start; echo -1 >require-end")
+    start = int(a.run("grep -w do_one_initcall /proc/kallsyms").split()[0], 16)
+    only_under(a, start, start + 0x400)
+    a.cut()
     for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
         outcomes.append(result)
         if not result:
             a.run("rmmod rds_rdma")
+        if outcomes[-15:] == [0] * 15:  # only debugfs is left, which the module can do without
+            break
     agent.call(Sys.CLOSE, module)
     assert set(outcomes) == {0, -errno.ENOMEM}
