@@ -12,7 +12,16 @@ from .guest import TIMEOUT, Agent, Op, Sys
 from .system import LabError
 
 SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO: |UBSAN:|"
-                   r"Call Trace:|refcount_t:|kmemleak: \d+ new|Slab cache still has")
+                   r"Call Trace:|refcount_t:|Slab cache still has")
+# Reports that are not about this module. docs/limits.md has the reasons for the last two.
+OTHERS_SPLATS = re.compile(
+    # The allocator announces a failure that a test has injected.
+    r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
+    # siw takes a socket's lock with softirqs on, which shows when a busy listener closes.
+    r"WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe(?=(?:(?!</TASK>).)*inet_child_forget)"
+    r"(?:(?!</TASK>).)*siw_\w+_llp_.*?</TASK>", re.S)
+# The iWARP CM forgets the requests that wait when their listener closes.
+OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"
 DEVICE = "lab0"
 SOL_RDS = 276
@@ -207,7 +216,7 @@ class Host:
     def check_log(self) -> None:
         """Fail if the kernel has warned since the last look."""
         log = self.log()
-        news, self._log_checked = log[self._log_checked:], len(log)
+        news, self._log_checked = OTHERS_SPLATS.sub("", log[self._log_checked:]), len(log)
         found = SPLAT.search(news)
         if found:
             lines = news[news.rfind("\n", 0, found.start()) + 1:].splitlines()
@@ -223,5 +232,7 @@ def check_memory(hosts: list[Host]) -> None:
         host.shell.start(Op.RUN, data=b"cd /sys/kernel/debug; echo scan >kmemleak; sleep 3; "
                                       b"echo scan >kmemleak; cat kmemleak")
     for host, reply in [(host, host.shell.finish()) for host in hosts]:
-        if reply.value or reply.data:
-            raise LabError(f"host {host.name} has leaked memory:\n{reply.data[:4000].decode()}")
+        leaks = [leak for leak in reply.data.decode().split("unreferenced object")
+                 if leak and ("[rds_rdma]" in leak or not OTHERS_LEAKS.search(leak))]
+        if reply.value or leaks:
+            raise LabError(f"host {host.name} has leaked memory:\n{''.join(leaks[:5])}")

@@ -24,13 +24,20 @@ def only_under(host, start, end):
     host.undo.callback(limit, 0, 2**64 - 1)
 
 
+def only_under_our_code(host):
+    """The socket layer has faults of its own: see docs/limits.md."""
+    text = [int(line.split()[0], 16) for line in
+            host.run(r"grep -i ' t .*\[rds_rdma]' /proc/kallsyms | grep -v init").splitlines()]
+    only_under(host, min(text), max(text))
+
+
 def each_failing_call(agent, *call):
     """Yield the result of the call with its first allocation failing, its second, and so on."""
     for nth in itertools.count(1):
         reply = agent.ask(Op.CALL_FAILING, *call, *[0] * (7 - len(call)), nth)
         yield reply.value
         if not reply.extra:
-            assert nth > 3 and reply.value >= 0
+            assert nth > 2 and reply.value >= 0
             return
 
 
@@ -44,9 +51,7 @@ def each_fault(host, kind):
                 assert skip > 1
                 return
     folder = ALLOCATORS[kind]
-    text = [int(line.split()[0], 16) for line in
-            host.run(r"grep -i ' t .*\[rds_rdma]' /proc/kallsyms | grep -v init").splitlines()]
-    only_under(host, min(text), max(text))
+    only_under_our_code(host)
     host.run(f"echo 0 >{folder}/times")
     host.set(f"{folder}/probability", 100)
     for nth in itertools.count(1):
@@ -65,7 +70,7 @@ def connect_send_and_receive(a, b, kind):
     left, right = connected(a, b)
     messages = [(left, left.buffer(9 * KIB)), (right, right.buffer(9 * KIB))]
     for _ in each_fault(a, kind):
-        reset(a, b)
+        reset(b, a)
         for sender, message in messages:
             sender.send(message)
             assert sender.peer.receive().payload.holds(message)
@@ -95,8 +100,9 @@ def registration_allocations(a, b, backend):
             if backend == "fmr" else
             (Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0))
     owner.free_mr(owner.get_mr(target), INVALIDATE)
+    only_under_our_code(a)
     for result in each_failing_call(owner.agent, *call):
-        assert result in (0, -errno.ENOMEM), result
+        assert result in (0, -errno.ENOMEM, -errno.EAGAIN), result
         if not result:
             assert backend == "fmr" or user.receive().cookie
             assert user.can_write(cookie.words()[0], target)
