@@ -19,7 +19,7 @@
 #include "ib_stats.h"
 
 /* Memory that a fast connection keeps posted */
-#define WINDOW_CHUNKS		160U
+#define WINDOW_CHUNKS		144U
 /* Stock's small receives are posted this many at a time. */
 #define STOCK_REFILL		16U
 #define RETRY_INTERVAL		msecs_to_jiffies(10)

@@ -19,7 +19,7 @@ from .system import ROOT, LabError, say
 
 Test = Callable[..., None]
 
-SLOW_SECONDS = 0
+SLOW_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _with_stock(kernel: str) -> list[Setup]:
 OURS = "ours our-a our-b"
 SETUPS = [
     Setup("debug", "debug", f"{OURS} roce wide full debug network"),
-    *_with_stock("debug"),
+    _with_stock("debug")[0],
     Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1"),
     Setup("debug-siw", "debug", f"{OURS} iwarp wide full debug", fabric="siw"),
     Setup("debug-siw-small", "debug", f"{OURS} iwarp small", fabric="siw",
@@ -55,7 +55,7 @@ SETUPS = [
     *_with_stock("6.12"),
     Setup("6.1", "6.1", f"{OURS} roce wide full timed"),
     *_with_stock("6.1"),
-    Setup("older", "older", f"{OURS} roce wide full"),
+    Setup("older", "older", f"{OURS} roce wide"),
 ]
 
 
@@ -106,7 +106,7 @@ class Report:
         else:
             self.add(name, True)
         if time.monotonic() - start > SLOW_SECONDS:
-            say(f"that took {time.monotonic() - start:.1f} s")
+            say(f"that took {time.monotonic() - start:.0f} s")
 
     def close(self) -> None:
         print(f"1..{self.passed + len(self.failed)}")

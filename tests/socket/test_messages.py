@@ -193,7 +193,11 @@ def each_lane_is_a_connection(a, b):
 @case("wide roce", test=("rds_bw", "rds_lat"))
 def qperf(a, b, test):
     b.spawn("qperf")
-    printed = a.run(f"qperf {b.address} -t 1 -m 4096 {test}")
+    printed = "connect failed"
+    # qperf names a TCP port for its set-up before it listens there.
+    for _ in range(5):
+        if "connect failed" in printed:
+            _, printed = a.shell.try_run(f"qperf {b.address} -t 1 -m 4096 {test}")
     assert re.search(r"(bw|latency) += +[1-9]", printed), printed
 
 

@@ -3,6 +3,7 @@
 import re
 import socket
 import struct
+import time
 
 from lab.guest import Op, Sys, words
 from lab.host import until
@@ -129,8 +130,10 @@ def idle_connection_holds_at_most_1_mib(a, b):
         left, right = connected(a, b, tos=fresh_lane())
         right.send(bytes(100 * KIB))
         assert left.drain(1) == 1
-    until("the memory is given back", lambda: (before - free_memory(a)) / 40 <= MIB, 5)
-    print(f"# {(before - free_memory(a)) // 40 // KIB} KiB for each idle connection")
+    time.sleep(1.5)  # pages are kept for reuse for a second
+    each = (before - free_memory(a)) // 40
+    print(f"# {each // KIB} KiB for each idle connection")
+    assert each <= MIB
 
 
 @case("once")
@@ -139,4 +142,6 @@ def unread_message_of_64_bytes_holds_at_most_512(a, b):
     before = free_memory(b)
     assert left.send_many(50000, bytes(64)) == 50000
     until("all have arrived", lambda: connection(b, a)["unread"] == "50000")
-    assert (before - free_memory(b)) / 50000 <= 512
+    each = (before - free_memory(b)) // 50000
+    print(f"# {each} B for each unread message")
+    assert each <= 512
