@@ -120,6 +120,21 @@ def _compare_iwarp(chosen: list[Workload], boots: int, seconds: float) -> list[l
             for each in chosen]
 
 
+def _among_many_connections(seconds: float) -> list[list[str]]:
+    """Time one connection alone, and then as one of 1,000 that are up."""
+    chosen = [workloads.STREAM_64, workloads.RPC_1]
+    samples = Samples()
+    with (cluster.boot(["6.12"] * 2) as hosts,
+          measure.transports(hosts[0], hosts[1], "ours", "ours")):
+        _time(hosts, samples, "one", chosen * 3, seconds)
+        for address in (f"192.0.2.{10 + n}" for n in range(4)):
+            hosts[0].run(f"/sbin/ip addr add {address}/25 dev eth0; sleep 1; rds-bench first "
+                         f"--count 250 --local {address} --peer {hosts[1].address}")
+        _time(hosts, samples, "many", chosen * 3, seconds)
+    return [[each.title, *(_number(samples.median(each, side)) for side in ("one", "many"))]
+            for each in chosen]
+
+
 def _choose(among: list[Workload], words: list[str]) -> list[Workload]:
     return [each for each in among if not words or any(word in each.title for word in words)]
 
@@ -151,5 +166,9 @@ def wide(words: list[str], boots: int, seconds: float) -> None:
     results = [(machines, chosen, _compare(machines, chosen, boots, seconds))
                for machines, among in workloads.WIDE.items()
                if (chosen := among if machines.title in words else _choose(among, words))]
+    if not words:
+        _print_table("Per second on one connection, medians of 3 runs",
+                     ("Workload", "Alone", "With 1,000 others up"),
+                     _among_many_connections(seconds))
     for machines, chosen, samples in results:
         _print_rates(f"{machines.title}: per second, medians of {boots} boots", chosen, samples)

@@ -29,7 +29,8 @@ def _accelerator() -> list[str]:
     if (os.access("/dev/kvm", os.R_OK | os.W_OK)
             and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())):
         return ["-accel", "kvm", "-cpu", "host"]
-    return ["-accel", "tcg", "-cpu", "Nehalem"]
+    # With cmpxchg16b, a guest has double-faulted in the slab allocator on corrupt EFLAGS.
+    return ["-accel", "tcg", "-cpu", "Nehalem,-cx16"]
 
 
 def _network(index: int, cables: list[socket.socket], cards: int) -> list[str]:
