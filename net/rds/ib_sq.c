@@ -59,7 +59,7 @@ union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode)
 	union rds_ib_wr *new;
 
 	/* A sink's REG_MR must not end a chain: it can complete before earlier READs. */
-	if (sq->chained + (opcode == IB_WR_REG_MR) >= sq->max_chained)
+	if (sq->chained + (opcode == IB_WR_REG_MR ? 2 : 1) > sq->max_chained)
 		rds_ib_sq_post(sq);
 	new = &sq->chain[sq->chained];
 	memset(new, 0, sizeof(*new));

@@ -40,7 +40,7 @@ def _number(value: float, digits: int = 0) -> str:
 
 
 def _print_table(title: str, heads: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    cells = [list(heads), *map(list, rows)]
+    cells = [list(row) for row in (heads, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
     cells.insert(1, ["-" * width for width in widths])
     print(f"\n{title}\n")
@@ -155,7 +155,8 @@ def table(words: list[str], boots: int, seconds: float) -> None:
     _print_rates(f"Operations per second on soft-RoCE, medians of {boots} boots", chosen, samples)
     _print_table("Per operation, ours / stock", ("Workload", *map(str.capitalize, WORK)), work)
     if iwarp:
-        _print_table("Operations per second over TCP", ("Workload", "Ours on siw", "rds_tcp"), iwarp)
+        _print_table("Operations per second over TCP", ("Workload", "Ours on siw", "rds_tcp"),
+                     iwarp)
     drawing = image.BUILD / "performance.svg"
     drawing.write_text(chart.ratios([(each.title, samples.ratio(each), each.target)
                                      for each in chosen]))

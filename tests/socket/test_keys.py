@@ -302,8 +302,21 @@ def key_is_not_reissued_within_65000(a, b, backend):
         last[cookie] = index
 
 
-@case("ours full")
-def held_key_is_not_reissued_by_a_new_device(a, b):
+@case("timed")
+def one_key_at_a_time_does_not_come_round(a, b):
+    owner = Socket(a)
+    args, cookie = owner.region(owner.buffer(1))
+    release, pong = owner.agent.place(words([0, INVALIDATE], 2)), owner.agent.place(bytes(56))
+    ping = owner.header(b"", control(RDMA_MAP, args), sockaddr(b.address, 0))
+    _, cookies = owner.repeat(
+        600, (Sys.SENDMSG, owner.fd, ping, 0), (Sys.RECVMSG, owner.fd, pong, 0),
+        (Sys.SETSOCKOPT, owner.fd, SOL_RDS, FREE_MR, release, 16),
+        watched=cookie.address, copy=release)
+    assert len(set(cookies)) == 600
+
+
+@case("timed", fate=("held", "freed"))
+def key_is_not_reissued_by_a_new_device(a, b, fate):
     owner, _ = pair(a, b)
     target = owner.buffer(1)
     replace_device(a)
@@ -311,6 +324,9 @@ def held_key_is_not_reissued_by_a_new_device(a, b):
     old |= set(register_many(owner, 400, target)[0])
     # Soft-RoCE numbers MRs alike each time, so by chance some keys would be the same.
     for _ in range(3):
+        if fate == "freed":
+            owner.close()
+            owner = Socket(a)
         replace_device(a)
         eventually(lambda: owner.get_mr(target), errno.ENODEV)
         new = set(register_many(owner, 400, target)[0])
