@@ -34,7 +34,7 @@ static void unpin_and_free(struct scatterlist *sg, unsigned int nr_pages)
 }
 
 /* Make what the socket layer passes to get_mr. */
-static struct scatterlist *pin(unsigned long addr, unsigned int nr_pages)
+struct scatterlist *mr_pin(unsigned long addr, unsigned int nr_pages)
 {
 	struct scatterlist *sg = kmalloc_array(nr_pages, sizeof(*sg), GFP_KERNEL);
 	struct page *page;
@@ -66,7 +66,7 @@ int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 {
 	u32 offset = offset_in_page(start);
 	unsigned int nr_pages = DIV_ROUND_UP(offset + len, PAGE_SIZE);
-	struct scatterlist *sg = pin(f->area + start - offset, nr_pages);
+	struct scatterlist *sg = mr_pin(f->area + start - offset, nr_pages);
 	struct rds_ib_mr *mr;
 
 	if (!sg)
@@ -298,7 +298,7 @@ static int map_area(struct mr_fixture *f)
 				PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_PRIVATE, 0);
 	if (!f->area || IS_ERR_VALUE(f->area))
 		return -ENOMEM;
-	sg = pin(f->area, MR_AREA_PAGES);
+	sg = mr_pin(f->area, MR_AREA_PAGES);
 	if (!sg)
 		return -EFAULT;
 	for (int i = 0; i < MR_AREA_PAGES; i++) {

@@ -44,6 +44,7 @@ void mr_fixture_exit(struct kunit *test);
 const void *mr_backend_gen_params(const void *prev, char *desc);
 
 /* None of these ends the case, so any thread that uses the case's mm may call them. */
+struct scatterlist *mr_pin(unsigned long addr, unsigned int nr_pages);
 int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 			const struct rds_ib_mr_backend *backend, u32 start, u32 len,
 			unsigned int fail_nth);

@@ -148,6 +148,17 @@ def use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
     assert target.holds(source) and user.is_refused(cookie)
 
 
+@case("ours debug")
+def sustained_use_once_with_invalidate(a, b):
+    owner, user = connected(a, b)
+    target, source = owner.buffer(PAGE), user.buffer(PAGE)
+    args, _ = owner.region(target, USE_ONCE | INVALIDATE)
+    assert owner.send_many(40, b"key", control(RDMA_MAP, args)) == 40
+    for _ in range(40):
+        user.rdma(user.next().cookie, source, WRITE)
+    assert owner.drain(40) == 40 and a.pinned_pages() == 0 and target.holds(source)
+
+
 @case("ours full", backend=BACKENDS)
 def key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
     long_grace(a)

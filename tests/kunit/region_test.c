@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The socket layer's calls about regions, in the contexts that no program can bring about. */
+#include "ib_region.h"
+#include "mr_fixture.h"
+
+/* As much of a bound socket and its request as the transport looks at */
+struct request {
+	struct rds_sock rs;
+	struct rds_mr mr;
+};
+
+static struct request *new_request(struct kunit *test)
+{
+	struct request *request = kunit_kzalloc(test, sizeof(*request), GFP_KERNEL);
+	struct mr_fixture *f = test->priv;
+
+	KUNIT_ASSERT_NOT_NULL(test, request);
+	refcount_set(&request->rs.rs_sk.sk_refcnt, 1);
+	request->rs.rs_bound_sin6.sin6_addr = f->addr.ip;
+	return request;
+}
+
+static void *get_page_region(struct kunit *test, struct request *request)
+{
+	struct mr_fixture *f = test->priv;
+	struct scatterlist *sg = mr_pin(f->area, 1);
+	void *handle;
+
+	KUNIT_ASSERT_NOT_NULL(test, sg);
+	handle = rds_ib_get_mr(sg, 1, &request->rs, &request->mr.r_key, NULL, f->area,
+			       PAGE_SIZE, 0);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, handle);
+	f->regions[0] = (struct mr_region){ .key = request->mr.r_key, .len = PAGE_SIZE };
+	return handle;
+}
+
+static void memory_that_needs_paging_is_refused(struct kunit *test)
+{
+	struct request *request = new_request(test);
+	void *handle = rds_ib_get_mr(NULL, 0, &request->rs, &request->mr.r_key, NULL, 0, 1, 1);
+
+	KUNIT_EXPECT_EQ(test, PTR_ERR(handle), -EOPNOTSUPP);
+}
+
+static void socket_is_held_until_the_free(struct kunit *test)
+{
+	struct request *request = new_request(test);
+	void *handle = get_page_region(test, request);
+
+	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 2);
+	sock_set_flag(&request->rs.rs_sk, SOCK_DEAD);
+	rds_ib_flush_mrs();
+	KUNIT_EXPECT_EQ(test, mr_pinned_pages(test->priv), 0);
+	rds_ib_free_mr(handle, 0);
+	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 1);
+}
+
+static void release_with_softirqs_off_leaves_the_work_to_the_flusher(struct kunit *test)
+{
+	struct request *request = new_request(test);
+	struct mr_fixture *f = test->priv;
+	void *handle;
+	u64 sleeps;
+
+	request->mr.r_use_once = 1;
+	request->mr.r_invalidate = 1;
+	handle = get_page_region(test, request);
+	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
+	sleeps = mr_counted(f, mr_sleeps);
+
+	local_bh_disable();
+	rds_ib_sync_mr(handle, DMA_FROM_DEVICE);
+	rds_ib_free_mr(handle, 1);
+	local_bh_enable();
+
+	KUNIT_EXPECT_EQ(test, mr_counted(f, mr_sleeps), sleeps);
+	wait_event_timeout(f->small->room, !READ_ONCE(f->small->stale), 5 * HZ);
+	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
+	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
+}
+
+static struct kunit_case region_tests[] = {
+	KUNIT_CASE(memory_that_needs_paging_is_refused),
+	KUNIT_CASE(socket_is_held_until_the_free),
+	KUNIT_CASE(release_with_softirqs_off_leaves_the_work_to_the_flusher),
+	{}
+};
+
+static struct kunit_suite region_suite = {
+	.name = "rds_ib_region",
+	.init = mr_fixture_init,
+	.exit = mr_fixture_exit,
+	.test_cases = region_tests,
+};
+
+kunit_test_suite(region_suite);
