@@ -204,7 +204,7 @@ static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
 			return RDS_IB_UNREACHABLE;
 		return RDS_IB_OK;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		queue_work(rds_ib_wq, &ep->dial_work);
+		queue_work(rds_ib_endpoint_wq, &ep->dial_work);
 		return RDS_IB_OK;
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return establish(ep, event);

@@ -142,7 +142,7 @@ void rds_ib_conns_destroy(void)
 		wait_var_event(&ic->unread, !atomic_read(&ic->unread));
 	}
 	/* Endpoints that lost a race stop by themselves, and look at their connection. */
-	flush_workqueue(rds_ib_wq);
+	flush_workqueue(rds_ib_endpoint_wq);
 	list_for_each_entry_safe(ic, next, &rds_ib_conns, node)
 		rds_conn_destroy(ic->path->cp_conn);
 	synchronize_rcu();

@@ -54,7 +54,7 @@ struct rds_ib_device {
 	struct rds_ib_pool pools[RDS_IB_POOLS];
 };
 
-/* For everything of ours that may sleep or take long. Nothing on it waits for rds_wq. */
+/* For timers and flushes. Nothing on it waits for rds_wq. */
 extern struct workqueue_struct *rds_ib_wq;
 
 struct rds_ib_device *rds_ib_device_add(struct ib_device *ib);

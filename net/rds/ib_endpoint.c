@@ -6,10 +6,13 @@
  * worker of ours then stops new work, drains the QP, frees everything, and only
  * then tells the socket layer. So the socket layer's single workqueue waits for
  * nothing, and no late event of an old QP can drop its successor. The stop
- * waits for no peer, no application and no region.
+ * waits for no application and no region, and for a peer only if the provider
+ * is blocked in a connect.
  */
 #include "ib_endpoint.h"
 #include "ib_trace.h"
+
+struct workqueue_struct *rds_ib_endpoint_wq;
 
 static void stop_worker(struct work_struct *work);
 
@@ -104,7 +107,7 @@ void rds_ib_endpoint_fail(struct rds_ib_endpoint *ep, enum rds_ib_reason reason)
 
 	if (old == RDS_IB_OK) {
 		wake_up(&ep->tx.released);
-		queue_work(rds_ib_wq, &ep->stop_work);
+		queue_work(rds_ib_endpoint_wq, &ep->stop_work);
 	} else if (old <= RDS_IB_LAST_CONSEQUENCE && reason > RDS_IB_LAST_CONSEQUENCE) {
 		atomic_cmpxchg(&ep->reason, old, reason);
 	}

@@ -56,6 +56,9 @@ struct rds_ib_endpoint {
 	struct rds_ib_rx rx;
 };
 
+/* For dials and stops, which an iWARP connect can block, so that traffic waits for neither */
+extern struct workqueue_struct *rds_ib_endpoint_wq;
+
 static inline bool rds_ib_endpoint_failed(const struct rds_ib_endpoint *ep)
 {
 	return atomic_read(&ep->reason) != RDS_IB_OK;

@@ -28,7 +28,7 @@ static bool ack_due(const struct rds_ib_tx *tx)
 static bool control_due(const struct rds_ib_tx *tx)
 {
 	return rds_ib_credits_due(&tx->credits) || tx->full != tx->full_sent ||
-	       (ack_due(tx) && rds_ib_sq_idle(&tx->sq));
+	       (ack_due(tx) && (tx->ack_overdue || rds_ib_sq_idle(&tx->sq)));
 }
 
 /* Add the header of a record. A frame's first one brings all our news. */
@@ -38,6 +38,7 @@ static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 		if (ack_due(tx) && (hdr->h_sport || hdr->h_dport))
 			rds_ib_count(ack_send_piggybacked);
 		tx->ack_sent = atomic64_read(&tx->ack);
+		tx->ack_overdue = false;
 		tx->full_sent = tx->full;
 		hdr->h_ack = cpu_to_be64(tx->ack_sent);
 		hdr->h_credit = rds_ib_credits_spend(&tx->credits);

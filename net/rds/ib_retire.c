@@ -26,7 +26,6 @@ static void let_go(struct rds_ib_endpoint *ep, u8 status)
 		rds_ib_ops_finish(ep, entry, entry->status ?: status);
 	tx->held_bytes -= rds_ib_payload_len(rm);
 	tx->held_keys -= !!rm->m_rdma_cookie;
-	tx->held_ops -= rds_ib_has_ops(rm);
 	rds_message_put(rm);
 }
 

@@ -58,7 +58,6 @@ static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 	};
 	tx->held_bytes += rds_ib_payload_len(rm);
 	tx->held_keys += !!rm->m_rdma_cookie;
-	tx->held_ops += rds_ib_has_ops(rm);
 	tx->backlog += rds_ib_weight(rm);
 	/* After a reset the socket layer would execute it again. */
 	if (rm->atomic.op_active)
@@ -249,6 +248,9 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	} else if (!tx->failed) {
 		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
 		rds_ib_linger_completed(&tx->linger);
+		tx->ack_overdue = tx->ack_wanted > tx->ack_sent;
+		if (!tx->open)
+			wake_up(&tx->released);
 	}
 	advance_and_unlock(ep);
 }
@@ -362,6 +364,17 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 	cancel_delayed_work_sync(&ep->tx.probe);
 }
 
+/* Without the lock: the queue is closed, so its slots and its tail stand still. */
+static bool op_in_flight(const struct rds_ib_tx *tx)
+{
+	const struct rds_ib_sq *sq = &tx->sq;
+
+	for (u32 count = READ_ONCE(sq->ring.head); count != sq->ring.tail; count++)
+		if (sq->slots[rds_ib_ring_index(&sq->ring, count)].is_op)
+			return !READ_ONCE(tx->failed);
+	return false;
+}
+
 /*
  * A peer hangs up as soon as it has refused a key, and that can overtake the
  * refusal. Give it a moment, so that the cause is reported and not a mere flush.
@@ -371,8 +384,7 @@ void rds_ib_send_await_refusal(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 
-	wait_event_timeout(tx->released, READ_ONCE(tx->failed) || !READ_ONCE(tx->held_ops),
-			   REFUSAL_WAIT);
+	wait_event_timeout(tx->released, !op_in_flight(tx), REFUSAL_WAIT);
 }
 
 /* Wait for the send queue of a closed sender, and save its keys. Context: Process; sleeps. */

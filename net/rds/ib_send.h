@@ -46,7 +46,6 @@ struct rds_ib_tx {
 	u32 next;
 	u32 held_bytes;			/* payload of all of them */
 	u32 held_keys;			/* how many of them carry a key */
-	u32 held_ops;			/* and how many an operation */
 	u64 backlog;			/* bytes that the waiting ones will move */
 	bool stalled;			/* the socket layer was turned away */
 	bool kick;			/* this pass should post; under RDS_IN_XMIT */
@@ -79,6 +78,7 @@ struct rds_ib_tx {
 	u64 ack_expected;		/* wanted, unless a reply takes it soon */
 	u64 ack_wanted;
 	u64 ack_sent;
+	bool ack_overdue;		/* a completion has come, and no frame has gone */
 
 	struct rds_ib_credits credits;
 	bool hello_due;

@@ -110,9 +110,14 @@ static int start_services(void)
 	rds_ib_wq = alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
 	if (!rds_ib_wq)
 		return -ENOMEM;
+	rds_ib_endpoint_wq = alloc_workqueue(KBUILD_MODNAME "_ep", WQ_UNBOUND, WQ_MAX_ACTIVE);
+	if (!rds_ib_endpoint_wq) {
+		ret = -ENOMEM;
+		goto destroy_wq;
+	}
 	ret = rds_ib_config_init();
 	if (ret)
-		goto destroy_wq;
+		goto destroy_endpoint_wq;
 	ret = rds_ib_incs_init();
 	if (ret)
 		goto exit_config;
@@ -130,6 +135,8 @@ exit_incs:
 	rds_ib_incs_exit();
 exit_config:
 	rds_ib_config_exit();
+destroy_endpoint_wq:
+	destroy_workqueue(rds_ib_endpoint_wq);
 destroy_wq:
 	destroy_workqueue(rds_ib_wq);
 	return ret;
@@ -142,6 +149,7 @@ static void stop_services(void)
 	rds_ib_keys_exit();
 	rds_ib_incs_exit();
 	rds_ib_config_exit();
+	destroy_workqueue(rds_ib_endpoint_wq);
 	destroy_workqueue(rds_ib_wq);
 }
 

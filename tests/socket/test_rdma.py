@@ -8,10 +8,10 @@ from lab.guest import words
 from lab.host import until
 from lab.load import Load
 from lab.testing import case
-from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_DEST, KIB, MIB,
-                 NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS, USE_ONCE, WRITE,
-                 connected, connection, counting, fresh_lane, ours, pair, raises, reset, settle,
-                 tracing)
+from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_DEST,
+                 INVALIDATE, KIB, MIB, NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS,
+                 USE_ONCE, WRITE, connected, connection, counting, fresh_lane, ours, pair, pool,
+                 raises, reset, settle, tracing)
 
 WRITE_OPCODE, SEND_OPCODE, READ_OPCODE, FENCE_FLAG = "0", "2", "4", 1
 
@@ -60,6 +60,18 @@ def silent_write_sends_no_message(a, b):
     until("the source is unpinned, with no later message", lambda: not b.pinned_pages())
     user.round_trip()
     assert target.holds(source) and owner.has_nothing() and user.has_nothing()
+
+
+@case("ours timed")
+def silent_writes_do_not_starve_an_ack(a, b):
+    owner, user = connected(a, b)
+    cookie, source = owner.share(owner.buffer(MIB)), user.buffer(MIB)
+    user.round_trip()
+    write = user.operation(cookie, source, WRITE | SILENT)
+    assert user.send_many(200, b"", write) == 200
+    owner.free_mr(owner.share(owner.buffer(PAGE)), INVALIDATE)
+    until("the ack releases the key", lambda: pool(a, "8k")["pinned_pages"] == 0)
+    assert b.pinned_pages(), "the WRITEs should still be running"
 
 
 @case()
