@@ -132,7 +132,12 @@ def _run_case(test: Test, hosts: list[Host]) -> None:
             stack.callback(host.check_idle)
         for host in hosts:
             stack.callback(host.tidy)
-        test(*hosts[:count])
+        try:
+            test(*hosts[:count])
+        except (KeyboardInterrupt, Hung):
+            # The guests are out of step, and an error in tidying would hide this one.
+            stack.pop_all()
+            raise
 
 
 def _steps(setup: Setup, cases: list[Case], hosts: list[Host]) -> Iterator[tuple[str, Test]]:
