@@ -242,7 +242,9 @@ static enum rds_ib_reason resolve(struct rds_ib_endpoint *ep)
 	struct rds_ib_address local = { conn->c_laddr, conn->c_dev_if };
 	struct rds_ib_address peer = { conn->c_faddr, conn->c_dev_if };
 	struct sockaddr_storage from, to;
+	struct rds_ib_device *dev;
 	struct rdma_cm_id *id;
+	int ret;
 
 	id = rdma_create_id(&init_net, rds_ib_cm_event, ep, RDMA_PS_TCP, IB_QPT_RC);
 	if (IS_ERR(id))
@@ -250,10 +252,15 @@ static enum rds_ib_reason resolve(struct rds_ib_endpoint *ep)
 	ep->cm_id = id;
 	rds_ib_address_to_sockaddr(&local, 0, &from);
 	rds_ib_address_to_sockaddr(&peer, conn->c_isv6 ? RDS_IB_PORT_V6 : RDS_IB_PORT_V4, &to);
-	if (rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to,
-			      RESOLVE_TIMEOUT_MS))
+
+	/* The CM warns if the device goes between its bind and its query, so hold that off. */
+	dev = rds_ib_device_enter_by_address(&local);
+	if (!dev)
 		return RDS_IB_UNREACHABLE;
-	return RDS_IB_OK;
+	ret = rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to,
+				RESOLVE_TIMEOUT_MS);
+	rds_ib_device_leave(dev);
+	return ret ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }
 
 /**

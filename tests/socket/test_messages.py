@@ -162,13 +162,17 @@ def crossing_connects(a, b):
 @case(size=(200, 100000))
 def nothing_is_lost_or_repeated_across_resets(a, b, size):
     host = ours(a, b)
+    peer = b if host is a else a
     load = Load(a, b, f"stream --size {size} --both-ways")
     with counting(host) as grown:
         for _ in range(3):
             flows(host, 5)
-            reset(host, b if host is a else a)
+            until("it is up", lambda: connection(host, peer)["state"] == "up")
+            resets = host.counters()["conn_reset"]
+            reset(host, peer)
+            until("it has gone down", lambda: host.counters()["conn_reset"] > resets)
         flows(host, 5)
-    assert load.finish()["ops"] and grown["conn_reset"] >= 3
+    assert load.finish()["total_ops"] and grown["conn_reset"] >= 3
 
 
 @case(scope=("global", "link_local"))

@@ -125,6 +125,7 @@ def idle_connection_holds_at_most_1_mib(a, b):
     reload(a, "")
     reload(b, "")
     connected(a, b)
+    time.sleep(3)  # other hosts redial after the reload, and their connections are not counted
     before = free_memory(a)
     for _ in range(40):
         left, right = connected(a, b, tos=fresh_lane())

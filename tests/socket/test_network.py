@@ -41,7 +41,7 @@ def streams_survive_a_cut(a, b, cut):
     for host in hosts:
         host.mend()
     flows(b)
-    assert load.finish()["ops"]
+    assert load.finish()["total_ops"]
 
 
 @case("once", seconds=(0.3, 2, 5, 9))
@@ -112,7 +112,7 @@ def flapping_200_times_settles(a, b):
         reset(host, peer)
         time.sleep(flap % 4 * 0.005)
     flows(a, 1000)
-    assert all(load.finish()["ops"] for load in loads)
+    assert all(load.finish()["total_ops"] for load in loads)
 
 
 @case("ours full")
@@ -124,7 +124,7 @@ def registration_meets_teardown(a, b):
         for flap in range(12):
             flows(a, 3)
             reset(*((a, b) if flap % 2 else (b, a)))
-    assert all(load.finish()["ops"] for load in loads)
+    assert all(load.finish()["total_ops"] for load in loads)
     assert grown["ib_frmr_registrations"] and grown["ib_fmr_registrations"]
     # Whatever the resets have flushed, the MRs in the pool are good.
     owner, user = connected(a, b)
