@@ -10,6 +10,7 @@
  * locks, runs in any context, and also builds in user space for the fuzzer.
  */
 #include <net/ipv6.h>
+#include <net/checksum.h>
 
 #include "ib_wire.h"
 

@@ -125,12 +125,14 @@ def idle_connection_holds_at_most_1_mib(a, b):
     reload(a, "")
     reload(b, "")
     connected(a, b)
+    a.agents[0].restart()  # its own memory, in huge pages, is not to be counted
     time.sleep(3)  # other hosts redial after the reload, and their connections are not counted
     before = free_memory(a)
     for _ in range(40):
         left, right = connected(a, b, tos=fresh_lane())
         right.send(bytes(100 * KIB))
         assert left.drain(1) == 1
+    a.agents[0].restart()
     time.sleep(1.5)  # pages are kept for reuse for a second
     each = (before - free_memory(a)) // 40
     print(f"# {each // KIB} KiB for each idle connection")
