@@ -31,6 +31,7 @@ class Setup:
     order: tuple[int, ...] = (0, 1, 2)
     fabric: str = "rxe"
     parameters: str = ""
+    by_default: bool = True  # if not, it runs when a pattern selects it
 
     @property
     def kernels(self) -> tuple[str, str, str]:
@@ -47,15 +48,16 @@ OURS = "ours our-a our-b"
 SETUPS = [
     Setup("debug", "debug", f"{OURS} roce wide full debug network"),
     _with_stock("debug")[0],
-    Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1"),
+    Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1",
+          by_default=False),
     Setup("debug-siw", "debug", f"{OURS} iwarp wide full debug", fabric="siw"),
     Setup("debug-siw-small", "debug", f"{OURS} iwarp small", fabric="siw",
-          parameters="small_limits=1"),
+          parameters="small_limits=1", by_default=False),
     Setup("6.12", "6.12", f"{OURS} roce wide full timed once"),
     *_with_stock("6.12"),
     Setup("6.1", "6.1", f"{OURS} roce wide full timed"),
     *_with_stock("6.1"),
-    Setup("older", "older", f"{OURS} roce wide"),
+    Setup("older", "older", f"{OURS} roce wide", by_default=False),
 ]
 
 
@@ -161,7 +163,8 @@ def _plan(patterns: Sequence[str]) -> list[tuple[Setup, list[Case]]]:
     for path in sorted(folder.glob("test_*.py")):
         importlib.import_module(path.stem)
     plan = [(setup, [each for each in _cases if each.needs <= set(setup.tags.split())
-                     and selects(patterns, f"{setup.name}/{each.name}")]) for setup in SETUPS]
+                     and selects(patterns, f"{setup.name}/{each.name}")])
+            for setup in SETUPS if patterns or setup.by_default]
     return [(setup, cases) for setup, cases in plan if cases]
 
 
