@@ -46,6 +46,11 @@ static bool needs_prompt_ack(const struct rds_ib_endpoint *ep, const struct rds_
 	return !ep->fast || test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags) || sndbuf_half_full(rm);
 }
 
+static bool can_take(const struct rds_ib_tx *tx)
+{
+	return tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES;
+}
+
 static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 {
 	struct rds_ib_tx *tx = &ep->tx;
@@ -84,7 +89,7 @@ static int take(struct rds_connection *conn, struct rds_message *rm)
 	int ret = 0;
 
 	mutex_lock(&tx->lock);
-	if (tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES) {
+	if (can_take(tx)) {
 		enqueue(ep, rm);
 		follow_burst(tx, rm);
 		tx->kick |= tx->release || !rds_ib_pump_gathers(tx);
@@ -178,8 +183,7 @@ static void advance_and_unlock(struct rds_ib_endpoint *ep)
 
 	rds_ib_pump(ep, false);
 	rds_ib_retire(ep);
-	resume = tx->stalled && tx->open && rds_ib_ring_room(&tx->queue) &&
-		 tx->held_bytes < QUEUE_BYTES;
+	resume = tx->stalled && can_take(tx);
 	if (resume)
 		tx->stalled = false;
 	mutex_unlock(&tx->lock);
