@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .system import CACHE, JOBS, LabError, install, output, refresh_package_lists, step, unpack
+from .system import (CACHE, JOBS, LabError, backports, install, output, refresh_package_lists, step,
+                     unpack)
 
 NAMES = ("6.12", "6.1", "debug", "older")
 META_PACKAGES = {"6.12": "linux-headers-6.12-amd64", "6.1": "linux-headers-amd64"}
@@ -38,8 +39,9 @@ class Kernel:
         return self.modules / "build"
 
 
-def _dependencies(package: str, pattern: str) -> list[str]:
-    return re.findall(rf"Depends: ({pattern})$", output(["apt-cache", "depends", package]), re.M)
+def _dependencies(package: str, pattern: str, apt_options: list[str]) -> list[str]:
+    return re.findall(rf"Depends: ({pattern})$",
+                      output(["apt-cache", *apt_options, "depends", package]), re.M)
 
 
 def _relocate(root: Path) -> None:
@@ -53,25 +55,25 @@ def _relocate(root: Path) -> None:
         makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
 
 
-def _headers_package(name: str) -> str:
-    """The newest release of a series; for "older", the oldest kernel that still has headers."""
+def _headers_package(name: str, apt_options: list[str]) -> str:
+    """The newest release of a series; for "older", the oldest 6.12 in Debian's backports."""
     if name == "older":
-        found = output(["apt-cache", "pkgnames", "linux-headers-6."]).split()
-        found = sorted(filter(re.compile(r"\.\d+[-+]\w*\d-amd64$").search, found),
-                       key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
+        found = re.findall(r"^\S+\d-amd64$", output(
+            ["apt-cache", *apt_options, "pkgnames", "linux-headers-6.12."]), re.M)
     else:
-        found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+")
+        found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+", apt_options)
     if not found:
         raise LabError(f"no headers for Linux {name}: the lab needs Debian 12 on amd64, "
                        "with its security updates among the package sources")
-    return found[0]
+    return min(found, key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
 
 
 def _fetch_debian(name: str, root: Path) -> None:
     refresh_package_lists()
-    headers = _headers_package(name)
-    support = _dependencies(headers, r"linux-(?:headers|kbuild)-\S+")
-    unpack([headers, headers.replace("headers", "image"), *support], root)
+    apt_options = backports() if name == "older" else []
+    headers = _headers_package(name, apt_options)
+    support = _dependencies(headers, r"linux-(?:headers|kbuild)-\S+", apt_options)
+    unpack([headers, headers.replace("headers", "image"), *support], root, apt_options)
     if (root / "usr/lib/modules").exists():
         shutil.copytree(root / "usr/lib/modules", root / "lib/modules", symlinks=True,
                         dirs_exist_ok=True, copy_function=shutil.move)

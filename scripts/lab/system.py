@@ -76,10 +76,26 @@ def install(packages: Sequence[str]) -> None:
         as_root(["apt-get", "install", "-y", "--no-install-recommends", *missing])
 
 
-def unpack(packages: Sequence[str], target: Path) -> None:
+def backports() -> list[str]:
+    """Return options that point apt at Debian's backports, and leave the machine's own lists be."""
+    mirrors = output(["apt-get", "indextargets", "--format", "$(REPO_URI)",
+                      "Codename: bookworm", "Origin: Debian"]).split()
+    if not mirrors:
+        raise LabError("the lab needs Debian 12 among the package sources")
+    folder = CACHE / "backports"
+    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+    (folder / "sources.list").write_text(f"deb {mirrors[0]} bookworm-backports main\n")
+    options = [f"-oDir::Etc::SourceList={folder}/sources.list", "-oDir::Etc::SourceParts=-",
+               f"-oDir::State::Lists={folder}/lists", f"-oDir::Cache={folder}"]
+    step("fetching the list of Debian's backports", ["apt-get", *options, "update"])
+    return options
+
+
+def unpack(packages: Sequence[str], target: Path, apt_options: Sequence[str] = ()) -> None:
     """Put the files of Debian packages under target, without installing them."""
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        step(f"downloading {' '.join(packages)}", ["apt-get", "download", *packages], Path(folder))
+        step(f"downloading {' '.join(packages)}",
+             ["apt-get", *apt_options, "download", *packages], Path(folder))
         for deb in sorted(Path(folder).glob("*.deb")):
             step(f"unpacking {deb.name}", ["dpkg-deb", "-x", deb, target])

@@ -57,7 +57,7 @@ SETUPS = [
     *_with_stock("6.12"),
     Setup("6.1", "6.1", f"{OURS} roce wide full timed"),
     *_with_stock("6.1"),
-    Setup("older", "older", f"{OURS} roce wide", by_default=False),
+    Setup("older", "older", f"{OURS} roce wide full", by_default=False),
 ]
 
 
