@@ -129,11 +129,16 @@ void rds_ib_conn_release_message(struct rds_ib_conn *ic)
 void rds_ib_conns_destroy(void)
 {
 	struct rds_ib_conn *ic, *next;
+	struct rds_ib_endpoint *ep;
 
 	list_for_each_entry(ic, &rds_ib_conns, node) {
 		/* Not in the middle of a handler that is bringing the path up */
 		mutex_lock(&ic->path->cp_cm_lock);
 		rds_conn_path_drop(ic->path, true);
+		/* All at once, where the socket layer would stop them in turn */
+		ep = rds_ib_endpoint_locked(ic);
+		if (ep)
+			rds_ib_endpoint_fail(ep, RDS_IB_SHUTDOWN);
 		mutex_unlock(&ic->path->cp_cm_lock);
 	}
 	list_for_each_entry(ic, &rds_ib_conns, node) {

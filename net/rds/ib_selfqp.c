@@ -301,6 +301,7 @@ void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
 		ib_destroy_qp(self->qp);
 	hang_up(self->active);
 	hang_up(self->passive);
+	rds_ib_cqs_settle();
 	rds_ib_cq_close(&self->cq);
 	kfree(self);
 }
