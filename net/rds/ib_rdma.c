@@ -176,6 +176,7 @@ bool rds_ib_rdma_post(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
 
 	while (tx->ops.local.left) {
 		if (rds_ib_sq_room(&tx->sq) < 2 + needs_sink ||
+		    (!op->op_write && !rds_ib_sq_may_read(&tx->sq)) ||
 		    (needs_sink && !rds_ib_ring_room(&tx->ops.sink_ring)))
 			return false;
 		if (op->op_write)
@@ -219,15 +220,16 @@ bool rds_ib_atomic_post(struct rds_ib_endpoint *ep, const struct rm_atomic_op *o
 	struct rds_ib_tx *tx = &ep->tx;
 	struct ib_atomic_wr *atomic;
 
-	if (rds_ib_sq_room(&tx->sq) < 2)
+	/* An atomic must not stand behind its own fence either, so it waits here instead. */
+	if (tx->sq.fence_asked && rds_ib_sq_idle(&tx->sq))
+		tx->sq.fence_asked = false;
+	if (rds_ib_sq_room(&tx->sq) < 2 || !rds_ib_sq_may_read(&tx->sq) || tx->sq.fence_asked)
 		return false;
 	atomic = op->op_type == RDS_ATOMIC_TYPE_CSWP ? add_swap(tx, op) : add_sum(tx, op);
 	atomic->rkey = op->op_rkey;
 	atomic->remote_addr = op->op_remote_addr;
 	atomic->wr.num_sge = rds_ib_cursor_take(&result, result.left, ep->dev->pd->local_dma_lkey,
 						atomic->wr.sg_list);
-	if (tx->sq.fence_asked)
-		rds_ib_sq_fence(&tx->sq, &atomic->wr);
 	tx->sq.reads_unfenced = true;
 	return true;
 }

@@ -209,8 +209,7 @@ static void complete_before(struct rds_ib_tx *tx, u32 count)
 
 	if (count == tx->sq.ring.head)
 		return;
-	mark = &tx->sq.slots[rds_ib_ring_index(&tx->sq.ring, count - 1)].mark;
-	tx->sq.ring.head = count;
+	mark = rds_ib_sq_complete(&tx->sq, count);
 	tx->done = mark->entries;
 	tx->frame.stage.head = mark->staged;
 	tx->ops.sink_ring.head = mark->sinks;

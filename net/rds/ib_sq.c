@@ -77,8 +77,10 @@ union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode)
 /* Make @wr, the request made last, wait for all READs and atomics before it. */
 void rds_ib_sq_fence(struct rds_ib_sq *sq, struct ib_send_wr *wr)
 {
-	if (sq->reads_unfenced)
+	if (sq->reads_unfenced) {
 		wr->send_flags |= IB_SEND_FENCE;
+		sq->up_to_fence = rds_ib_ring_used(&sq->ring);
+	}
 	sq->reads_unfenced = false;
 	sq->fence_asked = false;
 }
@@ -102,4 +104,12 @@ void rds_ib_sq_post(struct rds_ib_sq *sq)
 	sq->regs_unposted = false;
 	sq->last_send = NULL;
 	sq->chained = 0;
+}
+
+/* Free the places before the one counted @count, at least one. Return the last one's mark. */
+const struct rds_ib_mark *rds_ib_sq_complete(struct rds_ib_sq *sq, u32 count)
+{
+	sq->up_to_fence -= min(sq->up_to_fence, count - sq->ring.head);
+	sq->ring.head = count;
+	return &sq->slots[rds_ib_ring_index(&sq->ring, count - 1)].mark;
 }

@@ -53,6 +53,7 @@ struct rds_ib_sq {
 
 	bool reads_unfenced;		/* a READ or atomic since the last fence */
 	bool fence_asked;		/* and its message has RDS_RDMA_FENCE */
+	u32 up_to_fence;		/* requests from the head to the last fenced one */
 };
 
 static inline u32 rds_ib_sq_room(const struct rds_ib_sq *sq)
@@ -63,6 +64,16 @@ static inline u32 rds_ib_sq_room(const struct rds_ib_sq *sq)
 static inline bool rds_ib_sq_idle(const struct rds_ib_sq *sq)
 {
 	return !rds_ib_ring_used(&sq->ring) && !sq->regs_posted;
+}
+
+/*
+ * May a READ or an atomic be added? Not behind a fence that has yet to complete:
+ * a device that retransmits the fenced request may wait for the later READ too,
+ * which cannot run before it. Soft-RoCE does, for ever.
+ */
+static inline bool rds_ib_sq_may_read(const struct rds_ib_sq *sq)
+{
+	return !sq->up_to_fence;
 }
 
 /* The work request made last */
@@ -77,5 +88,6 @@ bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq, struct rds_ib_device *dev);
 union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode);
 void rds_ib_sq_fence(struct rds_ib_sq *sq, struct ib_send_wr *wr);
 void rds_ib_sq_post(struct rds_ib_sq *sq);
+const struct rds_ib_mark *rds_ib_sq_complete(struct rds_ib_sq *sq, u32 count);
 
 #endif

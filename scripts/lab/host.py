@@ -151,7 +151,14 @@ class Host:
     def cut(self, loss_percent: int = 100) -> None:
         """Drop packets on their way into this host."""
         action = "drop" if loss_percent == 100 else f"ok random netrand drop {100 // loss_percent}"
-        self.run(f"/sbin/tc filter add dev eth0 ingress matchall action {action}")
+        self._filter(f"matchall action {action}")
+
+    def drop_short_sends(self) -> None:
+        """Drop only the RoCE SENDs of one packet: opcode 4, behind the IPv4 and UDP headers."""
+        self._filter("protocol ip u32 match u8 4 0xff at 28 action drop")
+
+    def _filter(self, rule: str) -> None:
+        self.run(f"/sbin/tc filter add dev eth0 ingress {rule}")
         self.undo.callback(self.mend)
 
     def mend(self) -> None:

@@ -17,7 +17,7 @@ PACKAGES = ("qemu-system-x86", "busybox-static", "cpio", "iproute2", "qperf", "l
             "ibverbs-providers")
 MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32c_generic",
            "libcrc32c", "rdma_rxe", "rdma_cm", "rdma_ucm", "rds", "rds_rdma", "rds_tcp",
-           "sch_ingress", "cls_matchall", "act_gact")
+           "sch_ingress", "cls_matchall", "cls_u32", "act_gact")
 HOST_FILES = {"/bin/busybox": "bin/busybox", "/sbin/modprobe": "sbin/modprobe",
               "/sbin/depmod": "sbin/depmod", "/bin/ip": "sbin/ip",
               "/sbin/tc": "sbin/tc", "/usr/bin/rdma": "sbin/rdma", "/usr/bin/qperf": "lab/qperf"}

@@ -6,8 +6,9 @@ import time
 from lab.host import until
 from lab.load import Load
 from lab.testing import case
-from rds import (KIB, MIB, NOTIFY, PAGE, SUCCESS, SYSCTL, WRITE, Socket, connected, connection,
-                 counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr, tracing)
+from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SUCCESS, SYSCTL, WRITE, Socket, connected,
+                 connection, counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr,
+                 tracing)
 
 
 def state_is(host, peer, *states, tos=0):
@@ -68,6 +69,28 @@ def rdma_at_1_percent_loss_needs_no_reset(a, b):
             assert Load(a, b, f"{workload} --depth 16 --count 150").wait()["ops"] == 150
     assert "drop" in a.run("/sbin/tc -s filter show dev eth0 ingress")
     assert connection(a, b)["state"] == "up" and not grown["ib_connect_fast"]
+
+
+@case("ours roce", operation=("read", "atomic"))
+def lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
+    owner, user = connected(a, b)
+    source = owner.buffer(PAGE)
+    cookie = owner.share(source)
+    targets = [user.buffer(PAGE) for _ in range(2)]
+    user.round_trip()
+    with counting(b) as grown:
+        a.drop_short_sends()
+        user.rdma(cookie, targets[0], NOTIFY, token=0)
+        until("the first READ is done", lambda: targets[0].holds(source))
+        if operation == "read":
+            user.rdma(cookie, targets[1], NOTIFY, token=1)
+        else:
+            user.atomic(FADD, cookie, targets[1][:8], 0, token=1)
+        # Enough for what has gathered to be posted
+        user.send(user.buffer(64 * KIB))
+        a.mend()
+        assert [user.status() for _ in targets] == [(0, SUCCESS), (1, SUCCESS)]
+    assert targets[1][:8].holds(source[:8]) and not grown["ib_connect_fast"]
 
 
 @case("network")
