@@ -11,6 +11,7 @@
 
 #include "ib_address.h"
 
+/* Write @addr and @port, in host order, as the CM takes them. Context: Any. */
 void rds_ib_address_to_sockaddr(const struct rds_ib_address *addr, u16 port,
 				struct sockaddr_storage *storage)
 {
@@ -26,6 +27,16 @@ void rds_ib_address_to_sockaddr(const struct rds_ib_address *addr, u16 port,
 	}
 }
 
+/* The IP address in one of the CM's: mapped if IPv4, zero if there is none. Context: Any. */
+struct in6_addr rds_ib_address_ip(const struct sockaddr_storage *storage)
+{
+	struct in6_addr ip = {};
+
+	rdma_ip2gid((struct sockaddr *)storage, (union ib_gid *)&ip);
+	return ip;
+}
+
+/* Does @storage hold @ip, whatever its port and scope? Context: Any. */
 bool rds_ib_address_is(const struct in6_addr *ip, const struct sockaddr_storage *storage)
 {
 	union ib_gid gid;

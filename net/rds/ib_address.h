@@ -13,6 +13,7 @@ struct rds_ib_address {
 
 void rds_ib_address_to_sockaddr(const struct rds_ib_address *addr, u16 port,
 				struct sockaddr_storage *storage);
+struct in6_addr rds_ib_address_ip(const struct sockaddr_storage *storage);
 bool rds_ib_address_is(const struct in6_addr *ip, const struct sockaddr_storage *storage);
 const struct ib_gid_attr *rds_ib_address_gid(const struct rds_ib_address *addr,
 					     struct ib_device *device);

@@ -110,11 +110,21 @@ static enum rds_ib_reason admit(struct rdma_cm_id *id, const struct rdma_conn_pa
 	return RDS_IB_OK;
 }
 
+static void refuse(struct rdma_cm_id *id, enum rds_ib_reason reason, u8 tos)
+{
+	struct in6_addr local = rds_ib_address_ip(&id->route.addr.src_addr);
+	struct in6_addr peer = rds_ib_address_ip(&id->route.addr.dst_addr);
+
+	trace_rds_ib_conn_refuse(0, &peer, reason);
+	rds_ib_count(connect_refused);
+	rds_ib_reason_report(reason, &local, &peer, tos);
+	rds_ib_cm_reject(id);
+}
+
 static int on_listener_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
 	struct rds_ib_offer offer = {};
 	enum rds_ib_reason reason;
-	struct in6_addr local, peer;
 
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
 		return 0;
@@ -122,13 +132,7 @@ static int on_listener_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 		 admit(id, &event->param.conn, &offer);
 	if (!reason)
 		return 0;
-
-	rdma_ip2gid((struct sockaddr *)&id->route.addr.src_addr, (union ib_gid *)&local);
-	rdma_ip2gid((struct sockaddr *)&id->route.addr.dst_addr, (union ib_gid *)&peer);
-	trace_rds_ib_conn_refuse(0, &peer, reason);
-	rds_ib_count(connect_refused);
-	rds_ib_reason_report(reason, &local, &peer, offer.tos);
-	rds_ib_cm_reject(id);
+	refuse(id, reason, offer.tos);
 	/* The CM destroys the request's id. */
 	return -ECONNREFUSED;
 }

@@ -142,7 +142,7 @@ static int on_passive_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
 		return 0;
 	/* The listener can be reached from outside for a moment. */
-	rdma_ip2gid((struct sockaddr *)&id->route.addr.src_addr, (union ib_gid *)&own);
+	own = rds_ib_address_ip(&id->route.addr.src_addr);
 	if (self->passive || !rds_ib_address_is(&own, &id->route.addr.dst_addr))
 		return -ECONNREFUSED;
 
