@@ -4,17 +4,17 @@
  * for a peer. It runs one chain of work requests at a time.
  *
  * On InfiniBand and RoCE it is connected to itself, which needs no CM and no
- * working link. iWARP needs a TCP connection, and so a second QP.
+ * working link. iWARP cannot do that, and leaves connecting to ib_selfcm.c.
  */
 #include <rdma/ib_cache.h>
-#include <rdma/rdma_cm.h>
 
 #include "ib_cq.h"
 #include "ib_device.h"
+#include "ib_selfcm.h"
 #include "ib_selfqp.h"
 #include "ib_verbs.h"
 
-#define STEP_TIMEOUT_MS		5000
+#define CHAIN_TIMEOUT_MS	5000
 #define ACK_TIMEOUT_67_MS	14
 
 struct rds_ib_selfqp {
@@ -25,13 +25,10 @@ struct rds_ib_selfqp {
 	struct completion chain_done;
 	enum ib_wc_status chain_status;
 
-	/* iWARP only; @qp is then the active id's */
-	struct rdma_cm_id *active;
-	struct rdma_cm_id *passive;
-	struct completion event_came;
-	enum rdma_cm_event_type event;
+	struct rds_ib_selfcm cm;	/* iWARP only; it then owns @qp */
 };
 
+/* The longest chain that a QP on @dev takes. Context: Any. */
 u32 rds_ib_selfqp_depth(const struct rds_ib_device *dev)
 {
 	return min(RDS_IB_SELFQP_DEPTH, dev->limits.queue);
@@ -123,81 +120,13 @@ static int connect_directly(struct rds_ib_selfqp *self, const struct ib_gid_attr
 	return ret;
 }
 
-static int on_active_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
-{
-	struct rds_ib_selfqp *self = id->context;
-
-	self->event = event->event;
-	complete(&self->event_came);
-	return 0;
-}
-
-static int on_passive_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
-{
-	struct rds_ib_selfqp *self = id->context;
-	struct rdma_conn_param param = { .responder_resources = 1, .initiator_depth = 1 };
-	struct ib_qp_init_attr attr;
-	struct in6_addr own;
-
-	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
-		return 0;
-	/* The listener can be reached from outside for a moment. */
-	own = rds_ib_address_ip(&id->route.addr.src_addr);
-	if (self->passive || !rds_ib_address_is(&own, &id->route.addr.dst_addr))
-		return -ECONNREFUSED;
-
-	self->passive = id;
-	attr = qp_attributes(self);
-	if (rdma_create_qp(id, self->dev->pd, &attr) || rdma_accept(id, &param))
-		rdma_reject(id, NULL, 0, 0);
-	return 0;
-}
-
-static int await_event(struct rds_ib_selfqp *self, enum rdma_cm_event_type expected)
-{
-	if (!wait_for_completion_timeout(&self->event_came, msecs_to_jiffies(STEP_TIMEOUT_MS)))
-		return -ETIMEDOUT;
-	return self->event == expected ? 0 : -ENETUNREACH;
-}
-
-static int dial(struct rds_ib_selfqp *self, struct sockaddr *from, struct sockaddr *to)
-{
-	struct rdma_conn_param param = { .responder_resources = 1, .initiator_depth = 1 };
-	struct ib_qp_init_attr attr = qp_attributes(self);
-	struct rdma_cm_id *id;
-	int ret;
-
-	id = rdma_create_id(&init_net, on_active_event, self, RDMA_PS_TCP, IB_QPT_RC);
-	if (IS_ERR(id))
-		return PTR_ERR(id);
-	self->active = id;
-	ret = rdma_resolve_addr(id, from, to, STEP_TIMEOUT_MS) ?:
-	      await_event(self, RDMA_CM_EVENT_ADDR_RESOLVED) ?:
-	      rdma_resolve_route(id, STEP_TIMEOUT_MS) ?:
-	      await_event(self, RDMA_CM_EVENT_ROUTE_RESOLVED) ?:
-	      rdma_create_qp(id, self->dev->pd, &attr) ?:
-	      rdma_connect(id, &param) ?:
-	      await_event(self, RDMA_CM_EVENT_ESTABLISHED);
-	if (!ret)
-		self->qp = id->qp;
-	return ret;
-}
-
 static int connect_by_cm(struct rds_ib_selfqp *self, const struct rds_ib_address *addr)
 {
-	struct sockaddr_storage own;
-	struct rdma_cm_id *listener;
-	int ret;
+	struct ib_qp_init_attr attr = qp_attributes(self);
+	int ret = rds_ib_selfcm_connect(&self->cm, self->dev->pd, &attr, addr);
 
-	listener = rdma_create_id(&init_net, on_passive_event, self, RDMA_PS_TCP, IB_QPT_RC);
-	if (IS_ERR(listener))
-		return PTR_ERR(listener);
-	rds_ib_address_to_sockaddr(addr, 0, &own);
-	ret = rdma_bind_addr(listener, (struct sockaddr *)&own) ?:
-	      rdma_listen(listener, 1) ?:
-	      dial(self, (struct sockaddr *)&own,
-		   (struct sockaddr *)&listener->route.addr.src_addr);
-	rdma_destroy_id(listener);
+	if (!ret)
+		self->qp = self->cm.active->qp;
 	return ret;
 }
 
@@ -231,7 +160,6 @@ struct rds_ib_selfqp *rds_ib_selfqp_create(struct rds_ib_device *dev,
 		return ERR_PTR(-ENOMEM);
 	self->dev = dev;
 	init_completion(&self->chain_done);
-	init_completion(&self->event_came);
 	self->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, chain_done };
 
 	/* In softirq, so that no blocked worker can hold up a completion */
@@ -264,7 +192,7 @@ int rds_ib_selfqp_run(struct rds_ib_selfqp *self, struct ib_send_wr *first)
 	ret = rds_ib_post_mr_work(self->qp, first);
 	if (ret)
 		return ret == -ENOMEM || ret == -ENOTCONN ? -EAGAIN : -EIO;
-	if (!wait_for_completion_timeout(&self->chain_done, msecs_to_jiffies(STEP_TIMEOUT_MS)))
+	if (!wait_for_completion_timeout(&self->chain_done, msecs_to_jiffies(CHAIN_TIMEOUT_MS)))
 		return -EAGAIN;
 
 	switch (self->chain_status) {
@@ -278,15 +206,6 @@ int rds_ib_selfqp_run(struct rds_ib_selfqp *self, struct ib_send_wr *first)
 	}
 }
 
-static void hang_up(struct rdma_cm_id *id)
-{
-	if (!id)
-		return;
-	if (id->qp)
-		rdma_destroy_qp(id);
-	rdma_destroy_id(id);
-}
-
 /**
  * rds_ib_selfqp_destroy - end all work on the QP and free it
  * @self: the QP
@@ -297,10 +216,10 @@ void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
 {
 	if (self->qp)
 		ib_drain_sq(self->qp);
-	if (self->qp && !self->active)
+	if (self->dev->iwarp)
+		rds_ib_selfcm_close(&self->cm);
+	else if (self->qp)
 		ib_destroy_qp(self->qp);
-	hang_up(self->active);
-	hang_up(self->passive);
 	rds_ib_cqs_settle();
 	rds_ib_cq_close(&self->cq);
 	kfree(self);
