@@ -72,9 +72,11 @@ struct rds_ib_mr {
 	u32 key;
 	struct rhash_head key_node;
 
-	/* ib_region.c */
+	/* ib_owner.c, under its lock */
 	struct rds_ib_owner *owner;
 	struct list_head owner_node;
+
+	/* ib_region.c; set before the socket layer has the MR */
 	bool use_once;
 	bool invalidate_on_use;
 };

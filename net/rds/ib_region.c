@@ -6,91 +6,12 @@
  * more, which a dead link can put off for ever. So a key is revoked without
  * waiting for that when its one use is over, and when its socket is closed.
  */
-#include <linux/hashtable.h>
-
 #include "ib_config.h"
 #include "ib_conn.h"
 #include "ib_device.h"
 #include "ib_key.h"
+#include "ib_owner.h"
 #include "ib_region.h"
-
-/* A socket that holds regions. Older socket layers do not keep it alive for them. */
-struct rds_ib_owner {
-	struct hlist_node hash_node;
-	struct list_head node;
-	struct sock *sk;
-	struct list_head regions;
-};
-
-/* Guards the owners and their lists. Taken with BHs off, before a pool's lock. */
-static DEFINE_SPINLOCK(owner_lock);
-static DEFINE_HASHTABLE(owner_table, 10);
-static LIST_HEAD(open_owners);
-
-static struct rds_ib_owner *find_owner_locked(struct sock *sk)
-{
-	struct rds_ib_owner *owner;
-
-	hash_for_each_possible(owner_table, owner, hash_node, (unsigned long)sk)
-		if (owner->sk == sk)
-			return owner;
-	return NULL;
-}
-
-/* Record that @sk holds @mr. Takes @spare, in case the socket is no owner yet. */
-static void adopt(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare)
-{
-	spin_lock_bh(&owner_lock);
-	mr->owner = find_owner_locked(sk);
-	if (!mr->owner) {
-		swap(mr->owner, spare);
-		sock_hold(sk);
-		mr->owner->sk = sk;
-		INIT_LIST_HEAD(&mr->owner->regions);
-		hash_add(owner_table, &mr->owner->hash_node, (unsigned long)sk);
-		list_add(&mr->owner->node, &open_owners);
-	}
-	list_add(&mr->owner_node, &mr->owner->regions);
-	spin_unlock_bh(&owner_lock);
-	kfree(spare);
-}
-
-/* Take @mr from its owner and put it, in one step as far as a close can see. */
-static void disown(struct rds_ib_mr *mr, bool urgent)
-{
-	struct rds_ib_owner *owner = mr->owner;
-	bool last;
-
-	spin_lock_bh(&owner_lock);
-	list_del(&mr->owner_node);
-	rds_ib_mr_put(mr, urgent);
-	last = list_empty(&owner->regions);
-	if (last) {
-		hash_del(&owner->hash_node);
-		list_del(&owner->node);
-	}
-	spin_unlock_bh(&owner_lock);
-	if (last) {
-		sock_put(owner->sk);
-		kfree(owner);
-	}
-}
-
-static void revoke_closed_owners(void)
-{
-	struct rds_ib_owner *owner, *next;
-	struct rds_ib_mr *mr;
-
-	spin_lock_bh(&owner_lock);
-	list_for_each_entry_safe(owner, next, &open_owners, node) {
-		if (!sock_flag(owner->sk, SOCK_DEAD))
-			continue;
-		list_del_init(&owner->node);
-		list_for_each_entry(mr, &owner->regions, owner_node)
-			rds_ib_mr_revoke(mr, false);
-	}
-	spin_unlock_bh(&owner_lock);
-}
 
 static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,
 				      struct scatterlist *sg, u32 nr_pages, u32 offset, u32 len)
@@ -144,7 +65,7 @@ void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_s
 
 	if (needs_paging)
 		return ERR_PTR(-EOPNOTSUPP);
-	spare = kmalloc(sizeof(*spare), GFP_KERNEL);
+	spare = rds_ib_owner_alloc();
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
 	mr = register_for(rs, conn, sg, nr_pages, offset_in_page(start), len);
@@ -154,7 +75,7 @@ void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_s
 	}
 	mr->use_once = request->r_use_once;
 	mr->invalidate_on_use = request->r_invalidate;
-	adopt(mr, &rs->rs_sk, spare);
+	rds_ib_owner_add(mr, &rs->rs_sk, spare);
 	*key = mr->key;
 	return mr;
 }
@@ -205,7 +126,7 @@ void rds_ib_free_mr(void *handle, int invalidate)
 	if (wait)
 		kref_get(&pool->dev->kref);
 	rds_ib_key_return(mr);
-	disown(mr, invalidate);
+	rds_ib_owner_release(mr, invalidate);
 	if (wait) {
 		rds_ib_pool_flush_urgent(pool);
 		rds_ib_device_put(pool->dev);
@@ -223,7 +144,7 @@ void rds_ib_flush_mrs(void)
 {
 	struct rds_ib_device *dev;
 
-	revoke_closed_owners();
+	rds_ib_owners_revoke_closed();
 	rds_ib_for_each_device(dev)
 		for (int id = 0; id < RDS_IB_POOLS; id++)
 			rds_ib_pool_flush(&dev->pools[id]);

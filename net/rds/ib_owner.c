@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Which socket holds which regions, so that their keys can die when it is closed. */
+#include <linux/hashtable.h>
+#include <net/sock.h>
+
+#include "ib_mr.h"
+#include "ib_owner.h"
+
+/**
+ * struct rds_ib_owner - a socket that holds regions
+ * @hash_node: in owner_table
+ * @node: in open_owners, until the socket is found closed
+ * @sk: the socket, held: older socket layers do not keep it alive for its regions
+ * @regions: its MRs; the owner goes with the last
+ */
+struct rds_ib_owner {
+	struct hlist_node hash_node;
+	struct list_head node;
+	struct sock *sk;
+	struct list_head regions;
+};
+
+/* Guards the owners and their lists. Taken with BHs off, before a pool's lock. */
+static DEFINE_SPINLOCK(owner_lock);
+static DEFINE_HASHTABLE(owner_table, 10);
+static LIST_HEAD(open_owners);
+
+static struct rds_ib_owner *find_owner_locked(struct sock *sk)
+{
+	struct rds_ib_owner *owner;
+
+	lockdep_assert_held(&owner_lock);
+	hash_for_each_possible(owner_table, owner, hash_node, (unsigned long)sk)
+		if (owner->sk == sk)
+			return owner;
+	return NULL;
+}
+
+/* A spare for rds_ib_owner_add(), or for kfree(); or NULL. Context: Process; may sleep. */
+struct rds_ib_owner *rds_ib_owner_alloc(void)
+{
+	return kmalloc(sizeof(struct rds_ib_owner), GFP_KERNEL);
+}
+
+/**
+ * rds_ib_owner_add - record that a socket holds a region
+ * @mr: a newly registered MR
+ * @sk: the socket, which is open
+ * @spare: from rds_ib_owner_alloc(), so that this cannot fail; used or freed
+ *
+ * Context: Process. Takes the owner lock.
+ */
+void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare)
+{
+	spin_lock_bh(&owner_lock);
+	mr->owner = find_owner_locked(sk);
+	if (!mr->owner) {
+		swap(mr->owner, spare);
+		sock_hold(sk);
+		mr->owner->sk = sk;
+		INIT_LIST_HEAD(&mr->owner->regions);
+		hash_add(owner_table, &mr->owner->hash_node, (unsigned long)sk);
+		list_add(&mr->owner->node, &open_owners);
+	}
+	list_add(&mr->owner_node, &mr->owner->regions);
+	spin_unlock_bh(&owner_lock);
+	kfree(spare);
+}
+
+/**
+ * rds_ib_owner_release - take a region from its socket, and put it
+ * @mr: the MR; it passes to its pool
+ * @urgent: skip the grace
+ *
+ * A close sees both steps or neither, and so cannot miss the key.
+ *
+ * Context: Process or softirq. Takes the owner lock and the pool's.
+ */
+void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent)
+{
+	struct rds_ib_owner *owner = mr->owner;
+	bool last;
+
+	spin_lock_bh(&owner_lock);
+	list_del(&mr->owner_node);
+	rds_ib_mr_put(mr, urgent);
+	last = list_empty(&owner->regions);
+	if (last) {
+		hash_del(&owner->hash_node);
+		list_del(&owner->node);
+	}
+	spin_unlock_bh(&owner_lock);
+	if (last) {
+		sock_put(owner->sk);
+		kfree(owner);
+	}
+}
+
+/**
+ * rds_ib_owners_revoke_closed - revoke the regions that have outlived their sockets
+ *
+ * The socket layer does not say which socket is closing, and any may leave a
+ * region behind: in a message, or with a receive path that has just looked its
+ * key up. So this tests a flag of every owner. It visits no open one's regions.
+ *
+ * Context: Process. Takes the owner lock and the pools'.
+ */
+void rds_ib_owners_revoke_closed(void)
+{
+	struct rds_ib_owner *owner, *next;
+	struct rds_ib_mr *mr;
+
+	spin_lock_bh(&owner_lock);
+	list_for_each_entry_safe(owner, next, &open_owners, node) {
+		if (!sock_flag(owner->sk, SOCK_DEAD))
+			continue;
+		list_del_init(&owner->node);
+		list_for_each_entry(mr, &owner->regions, owner_node)
+			rds_ib_mr_revoke(mr, false);
+	}
+	spin_unlock_bh(&owner_lock);
+}

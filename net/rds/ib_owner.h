@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _RDS_IB_OWNER_H
+#define _RDS_IB_OWNER_H
+
+#include <linux/types.h>
+
+struct rds_ib_mr;
+struct rds_ib_owner;
+struct sock;
+
+struct rds_ib_owner *rds_ib_owner_alloc(void);
+void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare);
+void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent);
+void rds_ib_owners_revoke_closed(void);
+
+#endif
