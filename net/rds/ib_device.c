@@ -11,6 +11,7 @@
 #include "ib_config.h"
 #include "ib_device.h"
 #include "ib_fault.h"
+#include "ib_flush.h"
 #include "ib_wire.h"
 
 struct workqueue_struct *rds_ib_wq;
@@ -61,6 +62,7 @@ static void init_device(struct rds_ib_device *dev, struct ib_device *ib)
 	kref_init(&dev->kref);
 	rds_ib_loopback_init(dev);
 	rds_ib_pools_init(dev);
+	rds_ib_flush_init(dev);
 }
 
 /**

@@ -6,7 +6,7 @@
 #include <rdma/ib_verbs.h>
 
 #include "ib_loopback.h"
-#include "ib_mr.h"
+#include "ib_pool.h"
 
 /* A frame's header, which may straddle two pages, and its chunks */
 #define RDS_IB_MAX_SGE		18U

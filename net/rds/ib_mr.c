@@ -10,6 +10,7 @@
 #include <linux/sizes.h>
 
 #include "ib_device.h"
+#include "ib_flush.h"
 #include "ib_key.h"
 #include "ib_stats.h"
 #include "ib_trace.h"

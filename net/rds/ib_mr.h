@@ -9,12 +9,7 @@
 struct rds_ib_device;
 struct rds_ib_mr;
 struct rds_ib_owner;
-
-enum rds_ib_pool_id {
-	RDS_IB_POOL_8K,
-	RDS_IB_POOL_1M,
-	RDS_IB_POOLS
-};
+struct rds_ib_pool;
 
 /* An MR is always on the list of its state. docs/memory-registration.md has the diagram. */
 enum rds_ib_mr_state {
@@ -81,31 +76,6 @@ struct rds_ib_mr {
 	bool invalidate_on_use;
 };
 
-struct rds_ib_pool {
-	struct rds_ib_device *dev;
-	enum rds_ib_pool_id id;
-	u32 limit;			/* of MRs in all states */
-	u32 max_pages;			/* of one MR */
-
-	spinlock_t lock;		/* guards this group; taken with BHs off */
-	struct list_head lists[RDS_IB_MR_STATES];
-	u32 counts[RDS_IB_MR_STATES];
-	u32 total;
-	unsigned long pinned;		/* pages of all MRs */
-	unsigned long stale;		/* pages of the free and dying ones */
-	u64 releases;
-	unsigned long flush_at;		/* when @flush_work is due, if it is pending */
-	u32 unneeded;			/* fewest clean MRs since the last trim */
-	bool active;			/* an MR was taken since the last trim */
-	bool closed;
-	wait_queue_head_t room;
-
-	struct mutex flush_lock;	/* held to invalidate, unpin or destroy */
-	struct delayed_work flush_work;
-	struct delayed_work trim_work;
-};
-
-/* ib_mr.c: one MR */
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
 				     const struct rds_ib_mr_backend *backend,
 				     struct scatterlist *sg, unsigned int nr_pages,
@@ -113,23 +83,5 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
 void rds_ib_mr_kill(struct list_head *mrs);
 void rds_ib_mr_destroy(struct rds_ib_mr *mr);
-
-/* ib_pool.c: the lists */
-void rds_ib_pools_init(struct rds_ib_device *dev);
-void rds_ib_pools_close(struct rds_ib_device *dev);
-void rds_ib_pool_flush(struct rds_ib_pool *pool);
-void rds_ib_pool_flush_urgent(struct rds_ib_pool *pool);
-struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages);
-void rds_ib_mr_unget(struct rds_ib_mr *mr);
-void rds_ib_mr_revoke(struct rds_ib_mr *mr, bool urgent);
-void rds_ib_mr_put(struct rds_ib_mr *mr, bool urgent);
-
-#define rds_ib_pool_count(pool, what)				\
-	do {							\
-		if ((pool)->id == RDS_IB_POOL_8K)		\
-			rds_ib_count(rdma_mr_8k_##what);	\
-		else						\
-			rds_ib_count(rdma_mr_1m_##what);	\
-	} while (0)
 
 #endif

@@ -3,8 +3,8 @@
 #include <linux/hashtable.h>
 #include <net/sock.h>
 
-#include "ib_mr.h"
 #include "ib_owner.h"
+#include "ib_pool.h"
 
 /**
  * struct rds_ib_owner - a socket that holds regions

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The 8K and 1M pools of a device: which MR is in which state.
+ * The books of a device's 8K and 1M pools: which MR is in which state.
+ *
+ * Every change of state is made here, under the pool's lock, and none calls a
+ * verb. ib_flush.c does the slow work between the changes.
  *
  * A released MR waits on the free list for a short grace, so that one chain
- * invalidates many. The flush worker does that; so does anyone who needs a key
- * dead now or finds the pool at its limit. Pools grow on demand, up to a hard
- * limit, and give back what they did not need for a while.
- *
- * Nothing here knows of connections, and no connection waits for a pool.
+ * invalidates many. Pools grow on demand, up to a hard limit, and give back
+ * what they did not need for a while. Nothing here knows of connections.
  */
 #include <linux/sizes.h>
 
@@ -20,11 +20,11 @@
 #define MAX_STALE_PAGES		(SZ_32M / PAGE_SIZE)
 /* An MR has 256 keys. With this many taking turns, fresh ones do not run out. */
 #define ROTATION		512U
-#define LIMIT_WAIT		msecs_to_jiffies(10)
 #define TRIM_INTERVAL		(2 * HZ)
 
 static struct rds_ib_mr *first_locked(struct rds_ib_pool *pool, enum rds_ib_mr_state state)
 {
+	lockdep_assert_held(&pool->lock);
 	return list_first_entry_or_null(&pool->lists[state], struct rds_ib_mr, node);
 }
 
@@ -46,7 +46,7 @@ static void unlink_locked(struct rds_ib_mr *mr)
 	mr->pool->total--;
 }
 
-static void free_mr(struct rds_ib_mr *mr)
+static void free_entry(struct rds_ib_mr *mr)
 {
 	rds_ib_device_put(mr->pool->dev);
 	kfree(mr);
@@ -58,6 +58,7 @@ static void wake_waiters_locked(struct rds_ib_pool *pool)
 		wake_up_all(&pool->room);
 }
 
+/* Have the flush worker run at @when, unless it is to run sooner. */
 static void schedule_flush_locked(struct rds_ib_pool *pool, unsigned long when)
 {
 	unsigned long now = jiffies;
@@ -86,6 +87,7 @@ static void shelve_locked(struct rds_ib_mr *mr)
 	wake_waiters_locked(pool);
 }
 
+/* When the grace of a free MR is over */
 static unsigned long due_locked(const struct rds_ib_mr *mr)
 {
 	if (!mr->release || mr->pool->stale > MAX_STALE_PAGES / 2)
@@ -93,12 +95,32 @@ static unsigned long due_locked(const struct rds_ib_mr *mr)
 	return mr->released_at + msecs_to_jiffies(READ_ONCE(rds_ib_config.mr_grace_ms));
 }
 
-/* Move a chain's worth of MRs, those released up to @last or also those due, to dying. */
-static bool start_batch(struct rds_ib_pool *pool, u64 last, bool also_due)
+/* The number of the latest release, or 0 if none awaits a flush. Context: Process or softirq. */
+u64 rds_ib_pool_last_release(struct rds_ib_pool *pool)
+{
+	u64 last;
+
+	spin_lock_bh(&pool->lock);
+	last = pool->stale ? pool->releases : 0;
+	spin_unlock_bh(&pool->lock);
+	return last;
+}
+
+/**
+ * rds_ib_pool_start_batch - move a chain's worth of free MRs to the dying list
+ * @pool: the pool
+ * @last: take the releases up to this one; the urgent ones count as 0
+ * @also_due: and later ones whose grace is over
+ *
+ * Context: Process. The flush lock is held, until rds_ib_pool_end_batch().
+ * Return: whether there is a batch. The caller has the dying list to itself.
+ */
+bool rds_ib_pool_start_batch(struct rds_ib_pool *pool, u64 last, bool also_due)
 {
 	struct rds_ib_mr *mr;
 	u32 taken = 0;
 
+	lockdep_assert_held(&pool->flush_lock);
 	spin_lock_bh(&pool->lock);
 	while (taken < rds_ib_selfqp_depth(pool->dev) &&
 	       (mr = first_locked(pool, RDS_IB_MR_FREE))) {
@@ -125,8 +147,17 @@ static void end_batch_locked(struct rds_ib_pool *pool)
 	}
 }
 
-/* Destroy the first dropped MR, if there is one. */
-static bool reap_one(struct rds_ib_pool *pool)
+/* The dying MRs have lost their keys and pages. Context: Process; the flush lock is held. */
+void rds_ib_pool_end_batch(struct rds_ib_pool *pool)
+{
+	lockdep_assert_held(&pool->flush_lock);
+	spin_lock_bh(&pool->lock);
+	end_batch_locked(pool);
+	spin_unlock_bh(&pool->lock);
+}
+
+/* The next MR to destroy, or NULL. Context: Process; the flush lock is held, and keeps it. */
+struct rds_ib_mr *rds_ib_pool_first_dropped(struct rds_ib_pool *pool)
 {
 	struct rds_ib_mr *mr;
 
@@ -134,84 +165,20 @@ static bool reap_one(struct rds_ib_pool *pool)
 	spin_lock_bh(&pool->lock);
 	mr = first_locked(pool, RDS_IB_MR_DROP);
 	spin_unlock_bh(&pool->lock);
-	if (!mr)
-		return false;
+	return mr;
+}
 
-	rds_ib_mr_destroy(mr);
+/* Free a dropped MR that has been destroyed. Context: Process; the flush lock is held. */
+void rds_ib_pool_forget(struct rds_ib_mr *mr)
+{
+	struct rds_ib_pool *pool = mr->pool;
+
+	lockdep_assert_held(&pool->flush_lock);
 	spin_lock_bh(&pool->lock);
 	unlink_locked(mr);
 	wake_waiters_locked(pool);
 	spin_unlock_bh(&pool->lock);
-	free_mr(mr);
-	return true;
-}
-
-/* The lock is dropped between steps, so that nobody waits for work released later. */
-static void reap(struct rds_ib_pool *pool)
-{
-	bool more;
-
-	do {
-		mutex_lock(&pool->flush_lock);
-		more = reap_one(pool);
-		mutex_unlock(&pool->flush_lock);
-		cond_resched();
-	} while (more);
-}
-
-static void flush(struct rds_ib_pool *pool, u64 last, bool also_due)
-{
-	bool more;
-
-	do {
-		mutex_lock(&pool->flush_lock);
-		more = start_batch(pool, last, also_due);
-		if (more) {
-			rds_ib_pool_count(pool, pool_flush);
-			rds_ib_mr_kill(&pool->lists[RDS_IB_MR_DYING]);
-			spin_lock_bh(&pool->lock);
-			end_batch_locked(pool);
-			spin_unlock_bh(&pool->lock);
-		}
-		mutex_unlock(&pool->flush_lock);
-		cond_resched();
-	} while (more);
-}
-
-/**
- * rds_ib_pool_flush - kill the keys of all MRs released so far, and unpin their pages
- * @pool: the pool, whose device the caller holds a reference on
- *
- * Context: Process; sleeps. Not where a registration settles: a send
- * completion, or under an endpoint's send lock.
- */
-void rds_ib_pool_flush(struct rds_ib_pool *pool)
-{
-	bool idle;
-	u64 last;
-
-	might_sleep();
-	spin_lock_bh(&pool->lock);
-	idle = !pool->stale;
-	last = pool->releases;
-	spin_unlock_bh(&pool->lock);
-	if (!idle)
-		flush(pool, last, false);
-}
-
-/* The same, for the MRs that were released as urgent. */
-void rds_ib_pool_flush_urgent(struct rds_ib_pool *pool)
-{
-	rds_ib_count(mr_sleeps);
-	flush(pool, 0, false);
-}
-
-static void flush_worker(struct work_struct *work)
-{
-	struct rds_ib_pool *pool = container_of(work, struct rds_ib_pool, flush_work.work);
-
-	flush(pool, 0, true);
-	reap(pool);
+	free_entry(mr);
 }
 
 static void drop_clean_locked(struct rds_ib_pool *pool, u32 count)
@@ -220,10 +187,9 @@ static void drop_clean_locked(struct rds_ib_pool *pool, u32 count)
 		move_locked(first_locked(pool, RDS_IB_MR_CLEAN), RDS_IB_MR_DROP);
 }
 
-static void trim_worker(struct work_struct *work)
+/* Drop the clean MRs that were not needed since the last time. Context: The trim worker. */
+void rds_ib_pool_trim(struct rds_ib_pool *pool)
 {
-	struct rds_ib_pool *pool = container_of(work, struct rds_ib_pool, trim_work.work);
-
 	spin_lock_bh(&pool->lock);
 	if (pool->active)
 		pool->unneeded -= min(pool->unneeded, ROTATION);
@@ -233,7 +199,6 @@ static void trim_worker(struct work_struct *work)
 	if (pool->total && !pool->closed)
 		queue_delayed_work(rds_ib_wq, &pool->trim_work, TRIM_INTERVAL);
 	spin_unlock_bh(&pool->lock);
-	reap(pool);
 }
 
 static void hand_out_locked(struct rds_ib_mr *mr, unsigned int nr_pages)
@@ -290,46 +255,30 @@ static struct rds_ib_mr *grow(struct rds_ib_pool *pool, unsigned int nr_pages)
 	return NULL;
 }
 
-static bool may_have_room(struct rds_ib_pool *pool)
+/**
+ * rds_ib_pool_take - take a clean MR or make a new one, without waiting for room
+ * @pool: a pool of an entered device
+ * @nr_pages: how many pinned pages the MR is to hold
+ *
+ * Context: Process; may sleep for memory.
+ * Return: a used and held MR, whose @ib may be NULL; NULL at the limit; or an ERR_PTR.
+ */
+struct rds_ib_mr *rds_ib_pool_take(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	return reuse(pool, nr_pages) ?: grow(pool, nr_pages);
+}
+
+/* Could a flush make room? Only a hint. Context: Any. */
+bool rds_ib_pool_may_have_room(const struct rds_ib_pool *pool)
 {
 	return READ_ONCE(pool->counts[RDS_IB_MR_USED]) +
 	       READ_ONCE(pool->counts[RDS_IB_MR_REVOKED]) < pool->limit;
 }
 
-/**
- * rds_ib_mr_get - take an MR from a pool
- * @pool: a pool of an entered device
- * @nr_pages: how many pinned pages the MR is to hold
- *
- * Context: Process; sleeps briefly when the pool is at one of its limits.
- * Return: a used and held MR, whose @ib may be NULL; or an ERR_PTR, -EAGAIN at
- * the pool's limit.
- */
-struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages)
+/* Do released MRs pin too much? Only a hint. Context: Any. */
+bool rds_ib_pool_too_stale(const struct rds_ib_pool *pool)
 {
-	unsigned long deadline = jiffies + LIMIT_WAIT;
-	bool crowded = READ_ONCE(pool->stale) > MAX_STALE_PAGES;
-	struct rds_ib_mr *mr;
-
-	for (;;) {
-		long patience = deadline - jiffies;
-
-		if (crowded) {
-			rds_ib_pool_count(pool, pool_wait);
-			rds_ib_count(mr_sleeps);
-			rds_ib_pool_flush(pool);
-			reap(pool);
-		}
-		mr = reuse(pool, nr_pages) ?: grow(pool, nr_pages);
-		if (mr)
-			return mr;
-		if (crowded && (patience <= 0 ||
-				!wait_event_timeout(pool->room, may_have_room(pool), patience)))
-			break;
-		crowded = true;
-	}
-	rds_ib_pool_count(pool, pool_depleted);
-	return ERR_PTR(-EAGAIN);
+	return READ_ONCE(pool->stale) > MAX_STALE_PAGES;
 }
 
 /* Give back an MR from rds_ib_mr_get() that has no live key and no pages. Context: Process. */
@@ -363,8 +312,8 @@ static void revoke_locked(struct rds_ib_mr *mr, bool urgent)
 		mr->release = 0;
 		list_move(&mr->node, &pool->lists[RDS_IB_MR_FREE]);
 	}
-	/* An urgent MR is nearly always flushed by the caller; this is for when it cannot be. */
-	schedule_flush_locked(pool, due_locked(mr) + urgent);
+	/* The caller nearly always flushes an urgent MR itself, so it gets a tick to do so. */
+	schedule_flush_locked(pool, due_locked(mr) + (urgent ? 1 : 0));
 }
 
 /**
@@ -406,7 +355,7 @@ void rds_ib_mr_put(struct rds_ib_mr *mr, bool urgent)
 		revoke_locked(mr, urgent);
 	spin_unlock_bh(&pool->lock);
 	if (orphan)
-		free_mr(mr);
+		free_entry(mr);
 }
 
 static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 limit, u32 bytes)
@@ -422,12 +371,9 @@ static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 lim
 	for (int state = 0; state < RDS_IB_MR_STATES; state++)
 		INIT_LIST_HEAD(&pool->lists[state]);
 	init_waitqueue_head(&pool->room);
-	mutex_init(&pool->flush_lock);
-	INIT_DELAYED_WORK(&pool->flush_work, flush_worker);
-	INIT_DELAYED_WORK(&pool->trim_work, trim_worker);
 }
 
-/* Set up a new device's pools, empty. An eighth of its MRs is left to others. */
+/* Set up a new device's pools, empty. An eighth of its MRs is left to others. Context: Any. */
 void rds_ib_pools_init(struct rds_ib_device *dev)
 {
 	u32 eighth = dev->ib->attrs.max_mr / 8;
@@ -436,36 +382,8 @@ void rds_ib_pools_init(struct rds_ib_device *dev)
 	init_pool(dev, RDS_IB_POOL_1M, min(rds_ib_config.mr_1m_pool_size, eighth), SZ_1M);
 }
 
-/* Destroy what the device holds of the revoked MRs. They stay with their sockets, empty. */
-static void close_pool(struct rds_ib_pool *pool)
-{
-	struct rds_ib_mr *mr;
-
-	mutex_lock(&pool->flush_lock);
-	spin_lock_bh(&pool->lock);
-	while ((mr = first_locked(pool, RDS_IB_MR_REVOKED)))
-		move_locked(mr, RDS_IB_MR_DYING);
-	spin_unlock_bh(&pool->lock);
-
-	list_for_each_entry(mr, &pool->lists[RDS_IB_MR_DYING], node) {
-		rds_ib_mr_destroy(mr);
-		cond_resched();
-	}
-
-	spin_lock_bh(&pool->lock);
-	pool->closed = true;
-	end_batch_locked(pool);
-	drop_clean_locked(pool, pool->counts[RDS_IB_MR_CLEAN]);
-	pool->unneeded = 0;
-	spin_unlock_bh(&pool->lock);
-	mutex_unlock(&pool->flush_lock);
-
-	cancel_delayed_work_sync(&pool->trim_work);
-	cancel_delayed_work_sync(&pool->flush_work);
-	reap(pool);
-}
-
-static bool revoke_one(struct rds_ib_pool *pool)
+/* Revoke one MR that is in use. Return false if none is. Context: Process or softirq. */
+bool rds_ib_pool_revoke_one(struct rds_ib_pool *pool)
 {
 	struct rds_ib_mr *mr;
 
@@ -478,17 +396,39 @@ static bool revoke_one(struct rds_ib_pool *pool)
 }
 
 /**
- * rds_ib_pools_close - kill every key of a device, held or not, and free its MRs
- * @dev: a device that has no users left
+ * rds_ib_pool_start_close - move the revoked MRs to the dying list
+ * @pool: a pool with no live key, whose device has no users
  *
- * Context: Process; sleeps.
+ * There a put leaves them alone, while the caller destroys them.
+ *
+ * Context: Process. The flush lock is held, until rds_ib_pool_end_close().
  */
-void rds_ib_pools_close(struct rds_ib_device *dev)
+void rds_ib_pool_start_close(struct rds_ib_pool *pool)
 {
-	for (int id = 0; id < RDS_IB_POOLS; id++) {
-		while (revoke_one(&dev->pools[id]))
-			cond_resched();
-		rds_ib_pool_flush(&dev->pools[id]);
-		close_pool(&dev->pools[id]);
-	}
+	struct rds_ib_mr *mr;
+
+	lockdep_assert_held(&pool->flush_lock);
+	spin_lock_bh(&pool->lock);
+	while ((mr = first_locked(pool, RDS_IB_MR_REVOKED)))
+		move_locked(mr, RDS_IB_MR_DYING);
+	spin_unlock_bh(&pool->lock);
+}
+
+/**
+ * rds_ib_pool_end_close - drop every MR that no socket holds, and queue no more work
+ * @pool: the pool, whose dying MRs have been destroyed
+ *
+ * The held ones stay with their sockets, empty, and are freed when they are put.
+ *
+ * Context: Process. The flush lock is held.
+ */
+void rds_ib_pool_end_close(struct rds_ib_pool *pool)
+{
+	lockdep_assert_held(&pool->flush_lock);
+	spin_lock_bh(&pool->lock);
+	pool->closed = true;
+	end_batch_locked(pool);
+	drop_clean_locked(pool, pool->counts[RDS_IB_MR_CLEAN]);
+	pool->unneeded = 0;
+	spin_unlock_bh(&pool->lock);
 }

@@ -9,6 +9,7 @@
 #include "ib_config.h"
 #include "ib_conn.h"
 #include "ib_device.h"
+#include "ib_flush.h"
 #include "ib_key.h"
 #include "ib_owner.h"
 #include "ib_region.h"

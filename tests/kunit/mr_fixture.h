@@ -6,6 +6,7 @@
 #include <linux/sizes.h>
 
 #include "ib_device.h"
+#include "ib_flush.h"
 #include "ib_stats.h"
 
 /* The largest region at any offset, and a page on either side */
