@@ -56,21 +56,21 @@ void rds_ib_loopback_close(struct rds_ib_device *dev)
  * @dev: the device, entered
  * @addr: one of its addresses
  *
- * Context: Process; sleeps the first time. Not in a CM handler.
+ * Context: Process; sleeps until both are so. Not in a CM handler.
  * Return: 0 or an errno.
  */
 int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr)
 {
 	struct rds_ib_loopback *loop = &dev->loopback;
-	bool probe = !READ_ONCE(loop->atomics) && __ratelimit(&loop->probes);
 	int ret;
 
 	might_sleep();
-	if (READ_ONCE(loop->qp) && !probe)
+	if (READ_ONCE(loop->qp) && READ_ONCE(loop->atomics))
 		return 0;
 	mutex_lock(&loop->lock);
 	loop->addr = *addr;
-	if (probe && !loop->atomics)
+	/* Under the lock, so that nobody overtakes a probe and finds no atomics */
+	if (!loop->atomics && __ratelimit(&loop->probes))
 		WRITE_ONCE(loop->atomics, rds_ib_probe_atomics(dev, addr));
 	ret = build_locked(dev);
 	mutex_unlock(&loop->lock);
