@@ -30,6 +30,7 @@ static void read_limits(struct rds_ib_limits *limits, const struct ib_device_att
 	limits->reads_out = min_t(u32, attr->max_qp_init_rd_atom, U8_MAX);
 }
 
+/* For tests: limits so small that every split and every full queue comes about */
 static void shrink_limits(struct rds_ib_limits *limits)
 {
 	limits->send_sge = 3;
@@ -143,6 +144,7 @@ bool rds_ib_device_enter(struct rds_ib_device *dev)
 	return !READ_ONCE(dev->removing) && refcount_inc_not_zero(&dev->users);
 }
 
+/* Stop being a user. Without a reference, @dev may be gone on return. Context: Any. */
 void rds_ib_device_leave(struct rds_ib_device *dev)
 {
 	if (refcount_dec_and_test(&dev->users))

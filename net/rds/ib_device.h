@@ -26,7 +26,7 @@ struct rds_ib_limits {
  * struct rds_ib_device - what the transport keeps for one RDMA device
  * @ib: the device
  * @pd: the one protection domain, so that every key works on every QP
- * @limits: see there
+ * @limits: what the transport may ask of it
  * @iwarp: the device speaks iWARP
  * @id: index in the table of devices
  * @removing: no new users are let in
@@ -54,7 +54,7 @@ struct rds_ib_device {
 	struct rds_ib_pool pools[RDS_IB_POOLS];
 };
 
-/* For timers and flushes. Nothing on it waits for rds_wq. */
+/* For timers, flushes, registrations and deferred sends. Nothing on it waits for rds_wq. */
 extern struct workqueue_struct *rds_ib_wq;
 
 struct rds_ib_device *rds_ib_device_add(struct ib_device *ib);

@@ -3,7 +3,7 @@
  * The keys issued lately, whatever MR or device they came from.
  *
  * Each era of keys sets bits in a bitmap of its own, and a new era takes over
- * the oldest bitmap. A key that was issued is therefore never missed. About one
+ * the oldest bitmap. A recent key is therefore never missed. Up to about one
  * in eleven of the others is taken for issued too, which only skips it.
  */
 #include <linux/bitmap.h>
@@ -13,6 +13,7 @@
 
 #define KEYS_PER_ERA	(RDS_IB_HISTORY_SPAN / (RDS_IB_HISTORY_ERAS - 1))
 
+/* May @key have been issued lately? Context: Any, under the owner's lock. */
 bool rds_ib_history_has(const struct rds_ib_history *history, u32 key)
 {
 	u32 bit = hash_32(key, RDS_IB_HISTORY_ORDER);
@@ -23,6 +24,7 @@ bool rds_ib_history_has(const struct rds_ib_history *history, u32 key)
 	return false;
 }
 
+/* Note that @key is being issued. Context: Any, under the owner's lock. */
 void rds_ib_history_add(struct rds_ib_history *history, u32 key)
 {
 	if (history->added == KEYS_PER_ERA) {

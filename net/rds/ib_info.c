@@ -66,6 +66,7 @@ static void list_v6(struct socket *sock, unsigned int room, struct rds_info_iter
 			       sizeof(record));
 }
 
+/* Context: Module init. */
 void rds_ib_info_init(void)
 {
 	rds_info_register_func(RDS_INFO_IB_CONNECTIONS, list_v4);
@@ -73,6 +74,7 @@ void rds_ib_info_init(void)
 		rds_info_register_func(RDS6_INFO_IB_CONNECTIONS, list_v6);
 }
 
+/* Context: Module exit. */
 void rds_ib_info_exit(void)
 {
 	if (IS_ENABLED(CONFIG_IPV6))

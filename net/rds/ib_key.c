@@ -15,7 +15,7 @@
 
 #define KEYS_PER_MR	256
 
-/* Only inserted into and removed from, so entries need no grace period */
+/* No grace period: there is no look-up, and inserts and removals lock their bucket. */
 static struct rhashtable held_keys;
 
 static const struct rhashtable_params held_params = {
@@ -25,9 +25,11 @@ static const struct rhashtable_params held_params = {
 	.nelem_hint = 512,
 };
 
+/* Guards the history. Taken in process context only. */
 static DEFINE_SPINLOCK(history_lock);
 static struct rds_ib_history *history;
 
+/* Context: Module init, before any device is added. */
 int rds_ib_keys_init(void)
 {
 	int ret;
@@ -41,6 +43,7 @@ int rds_ib_keys_init(void)
 	return ret;
 }
 
+/* Context: Process, when every key has been returned. */
 void rds_ib_keys_exit(void)
 {
 	rhashtable_destroy(&held_keys);

@@ -12,6 +12,7 @@
 #define PROBE_INTERVAL	(30 * HZ)
 #define PROBE_BURST	4
 
+/* Set up the loopback of a new device, without a QP. Context: Any. */
 void rds_ib_loopback_init(struct rds_ib_device *dev)
 {
 	mutex_init(&dev->loopback.lock);

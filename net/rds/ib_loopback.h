@@ -5,17 +5,13 @@
 #include <linux/mutex.h>
 #include <linux/ratelimit.h>
 
+#include "ib_probe.h"
 #include "ib_selfqp.h"
-
-/* What a device has been seen to do */
-#define RDS_IB_ATOMICS_KNOWN	BIT(0)
-#define RDS_IB_ATOMICS_PLAIN	BIT(1)
-#define RDS_IB_ATOMICS_MASKED	BIT(2)
 
 /**
  * struct rds_ib_loopback - a device's own QP, for work that belongs to no connection
  * @lock: guards the rest, and is held while a chain runs
- * @qp: NULL before the first use and after a failure
+ * @qp: NULL before the first use and after a failure; also tested without the lock
  * @addr: an address of the device, to build QPs on
  * @atomics: RDS_IB_ATOMICS_*; also read without the lock
  * @probes: rations the attempts to find that out, each of which may take long

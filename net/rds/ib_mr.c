@@ -40,6 +40,8 @@ static int create(struct rds_ib_mr *mr)
  * rds_ib_mr_destroy - give an MR back to the device, which kills its key
  * @mr: an MR that the caller has to itself, with no work request outstanding
  *
+ * The entry stays in its pool. An MR that has no @ib any more is left alone.
+ *
  * Context: Process; may sleep.
  */
 void rds_ib_mr_destroy(struct rds_ib_mr *mr)
@@ -73,7 +75,7 @@ static struct rds_ib_mr *get_with_key(struct rds_ib_pool *pool, unsigned int nr_
 }
 
 /* Cut whole pages down to the caller's bytes, so that a peer reaches no others. */
-static void trim(struct scatterlist *sg, unsigned int nr_pages, u32 offset, u32 len)
+static void clip(struct scatterlist *sg, unsigned int nr_pages, u32 offset, u32 len)
 {
 	sg[nr_pages - 1].length = offset + len - (nr_pages - 1) * PAGE_SIZE;
 	sg[0].offset = offset;
@@ -135,7 +137,7 @@ static void abandon(struct rds_ib_mr *mr)
 /**
  * rds_ib_mr_register - make pinned memory reachable by peers
  * @dev: the device, entered, its loopback QP prepared
- * @addr: the address of it that the memory's owner uses
+ * @addr: an address of the device, should the registration need a QP of its own
  * @backend: how to register
  * @sg: a kmalloc array of whole pinned pages; the MR's on success
  * @nr_pages: its length
@@ -164,7 +166,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 	mr->addr = *addr;
 	mr->remaps++;
 	prepare_requests(mr);
-	trim(sg, nr_pages, offset, len);
+	clip(sg, nr_pages, offset, len);
 
 	ret = map(mr, sg) ?: backend->reg(mr);
 	if (ret) {

@@ -26,7 +26,7 @@ enum rds_ib_mr_state {
  * struct rds_ib_mr_backend - a way to bring a key to life
  * @reg: start the registration of a mapped MR. On failure it is no longer
  *	running, though it may have run. May sleep.
- * @settle: wait until the device has finished it. May sleep.
+ * @settle: wait until the device has finished it; NULL if @reg does. May sleep.
  * @max_remaps: destroy an MR after this many registrations; 0 for never
  */
 struct rds_ib_mr_backend {
@@ -52,9 +52,9 @@ struct rds_ib_mr {
 	struct ib_mr *ib;		/* NULL once destroyed */
 	const struct rds_ib_mr_backend *backend;
 	struct rds_ib_address addr;	/* to build a QP on, should one be needed */
-	unsigned int remaps;
-	struct scatterlist *sg;
-	unsigned int nr_pages;
+	unsigned int remaps;		/* registrations so far, on either backend */
+	struct scatterlist *sg;		/* NULL unless its pages are mapped */
+	unsigned int nr_pages;		/* changed under the pool's lock */
 	struct ib_reg_wr reg;
 	struct ib_send_wr invalidate;
 
