@@ -64,23 +64,12 @@ int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
 }
 
 /**
- * rds_ib_cqs_settle - let the CQs of a QP that has just been destroyed fall quiet
+ * rds_ib_cq_close - free a CQ whose QPs have been gone for an RCU grace period
+ * @cq: open, half open or zeroed
  *
  * ib_free_cq() waits neither for the last lines of its softirq poller, nor for
  * a tasklet in which a provider has yet to announce a completion that was polled
- * early, as soft-RoCE does before Linux 6.4. Both would touch the freed CQ, and
- * a grace period outlasts both.
- *
- * Context: Process; sleeps.
- */
-void rds_ib_cqs_settle(void)
-{
-	synchronize_rcu();
-}
-
-/**
- * rds_ib_cq_close - free a CQ whose QPs are gone
- * @cq: open and settled, half open or zeroed
+ * early, as soft-RoCE does on Linux 6.1. The grace period outlasts both.
  *
  * Context: Process; waits for a running handler.
  */

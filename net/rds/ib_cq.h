@@ -47,7 +47,6 @@ static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_k
 
 int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
 		   enum ib_poll_context context);
-void rds_ib_cqs_settle(void);
 void rds_ib_cq_close(struct rds_ib_cq *cq);
 void rds_ib_cq_label_chain(struct rds_ib_cq *cq, struct ib_send_wr *first);
 

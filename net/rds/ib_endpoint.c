@@ -151,7 +151,8 @@ static void destroy_qp(struct rds_ib_endpoint *ep)
 	rds_ib_send_drain(ep);
 	ib_drain_rq(ep->cm_id->qp);
 	rdma_destroy_qp(ep->cm_id);
-	rds_ib_cqs_settle();
+	/* For rds_ib_cq_close() */
+	synchronize_rcu();
 }
 
 static void release(struct rds_ib_endpoint *ep)

@@ -5,6 +5,8 @@
  * Registrations and invalidations run here without waiting for any peer. Its
  * completions need no workqueue, so anyone who may sleep may wait for them.
  */
+#include <linux/wait_bit.h>
+
 #include "ib_device.h"
 #include "ib_probe.h"
 #include "ib_stats.h"
@@ -50,6 +52,7 @@ void rds_ib_loopback_close(struct rds_ib_device *dev)
 	mutex_lock(&dev->loopback.lock);
 	destroy_locked(&dev->loopback);
 	mutex_unlock(&dev->loopback.lock);
+	wait_var_event(&dev->loopback.spent, !atomic_read(&dev->loopback.spent));
 }
 
 /**

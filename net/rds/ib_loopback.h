@@ -15,6 +15,7 @@
  * @addr: an address of the device, to build QPs on
  * @atomics: RDS_IB_ATOMICS_*; also read without the lock
  * @probes: rations the attempts to find that out, each of which may take long
+ * @spent: QPs of this kind that are gone but for their CQs
  */
 struct rds_ib_loopback {
 	struct mutex lock;	/* see above */
@@ -22,6 +23,7 @@ struct rds_ib_loopback {
 	struct rds_ib_address addr;
 	unsigned int atomics;
 	struct ratelimit_state probes;
+	atomic_t spent;
 };
 
 void rds_ib_loopback_init(struct rds_ib_device *dev);

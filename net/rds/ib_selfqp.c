@@ -6,6 +6,7 @@
  * On InfiniBand and RoCE it is connected to itself, which needs no CM and no
  * working link. iWARP cannot do that, and leaves connecting to ib_selfcm.c.
  */
+#include <linux/wait_bit.h>
 #include <rdma/ib_cache.h>
 
 #include "ib_cq.h"
@@ -26,6 +27,7 @@ struct rds_ib_selfqp {
 	enum ib_wc_status chain_status;
 
 	struct rds_ib_selfcm cm;	/* iWARP only; it then owns @qp */
+	struct rcu_work free_work;
 };
 
 /* The longest chain that a QP on @dev takes. Context: Any. */
@@ -206,9 +208,20 @@ int rds_ib_selfqp_run(struct rds_ib_selfqp *self, struct ib_send_wr *first)
 	}
 }
 
+static void free_worker(struct work_struct *work)
+{
+	struct rds_ib_selfqp *self = container_of(to_rcu_work(work), typeof(*self), free_work);
+	atomic_t *spent = &self->dev->loopback.spent;
+
+	rds_ib_cq_close(&self->cq);
+	kfree(self);
+	if (atomic_dec_and_test(spent))
+		wake_up_var(spent);
+}
+
 /**
  * rds_ib_selfqp_destroy - end all work on the QP and free it
- * @self: the QP
+ * @self: the QP. Its CQ goes later, which rds_ib_loopback_close() waits for.
  *
  * Context: Process; sleeps. Not in a CM handler.
  */
@@ -220,9 +233,10 @@ void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
 		rds_ib_selfcm_close(&self->cm);
 	else if (self->qp)
 		ib_destroy_qp(self->qp);
-	rds_ib_cqs_settle();
-	rds_ib_cq_close(&self->cq);
-	kfree(self);
+	/* The CQ needs a grace period, and every connection may be waiting for the caller. */
+	atomic_inc(&self->dev->loopback.spent);
+	INIT_RCU_WORK(&self->free_work, free_worker);
+	queue_rcu_work(rds_ib_wq, &self->free_work);
 }
 
 /**
