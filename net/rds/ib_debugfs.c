@@ -33,7 +33,7 @@ static void show_traffic(struct seq_file *file, const struct rds_ib_endpoint *ep
 	seq_printf(file, " messages=%u/%u send_queue=%u/%u recv_queue=%u/%u",
 		   rds_ib_ring_used(&tx->queue), tx->queue.limit,
 		   rds_ib_ring_used(&tx->sq.ring), tx->sq.ring.limit,
-		   ep->rx.rq.posted, ep->rx.rq.depth);
+		   ep->rx.rq.posted, ep->rx.rq.wanted);
 }
 
 static int connections_show(struct seq_file *file, void *unused)

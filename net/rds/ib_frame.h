@@ -8,7 +8,7 @@
 #include "ib_ring.h"
 #include "ib_verbs.h"
 
-#define RDS_IB_STAGE_PAGES	DIV_ROUND_UP(SZ_64K, PAGE_SIZE)
+#define RDS_IB_STAGE_PAGES	DIV_ROUND_UP(SZ_128K, PAGE_SIZE)
 
 /* The frame being put together, and the memory that all frames' copied bytes share */
 struct rds_ib_frame {

@@ -12,12 +12,15 @@
 #include "ib_linger.h"
 
 /* A retransmission, or a long transfer, says nothing about the round trip. */
-#define LONGEST_SAMPLE_NS	(500 * NSEC_PER_USEC)
+#define LONGEST_SAMPLE_NS	NSEC_PER_MSEC
 #define SMOOTHING		8
 
 static enum hrtimer_restart expire(struct hrtimer *timer)
 {
-	queue_work(rds_ib_wq, container_of(timer, struct rds_ib_linger, timer)->work);
+	struct rds_ib_linger *linger = container_of(timer, struct rds_ib_linger, timer);
+
+	if (atomic_xchg(&linger->waiting, false))
+		queue_work(rds_ib_wq, linger->work);
 	return HRTIMER_NORESTART;
 }
 
@@ -31,15 +34,20 @@ void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work)
 /* Have the work queued within a round trip. */
 void rds_ib_linger_start(struct rds_ib_linger *linger)
 {
-	if (!hrtimer_is_queued(&linger->timer))
+	if (!atomic_read(&linger->waiting) && !atomic_xchg(&linger->waiting, true))
 		hrtimer_start(&linger->timer, linger->round_trip_ns, HRTIMER_MODE_REL);
 }
 
-/* On return the timer will not queue the work, though it may just have. */
+/* The wait is over. The timer is left to run out, since a cancel would delay the frame. */
 void rds_ib_linger_stop(struct rds_ib_linger *linger)
 {
-	if (hrtimer_active(&linger->timer))
-		hrtimer_cancel(&linger->timer);
+	atomic_set(&linger->waiting, false);
+}
+
+/* On return the timer will not queue the work, though it may just have. */
+void rds_ib_linger_close(struct rds_ib_linger *linger)
+{
+	hrtimer_cancel(&linger->timer);
 }
 
 /* Something was posted to an idle queue. */

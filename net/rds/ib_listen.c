@@ -78,7 +78,7 @@ static enum rds_ib_reason make_way(struct rds_ib_conn *ic, const struct rds_ib_o
 		return RDS_IB_STALE;
 	}
 	/* It has failed while taking the peer's accept, and may still deliver. */
-	if (ep->rx.rq.buffers)
+	if (rds_ib_recv_has_opened(&ep->rx))
 		return RDS_IB_DISCONNECTED;
 
 	rds_ib_count(connect_raced);

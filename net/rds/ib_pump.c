@@ -17,8 +17,6 @@
 #include "ib_retire.h"
 #include "ib_stats.h"
 
-#define PROBE_INTERVAL	(2 * HZ)
-
 static bool ack_due(const struct rds_ib_tx *tx)
 {
 	return tx->ack_wanted > tx->ack_sent;
@@ -43,6 +41,7 @@ static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 		hdr->h_ack = cpu_to_be64(tx->ack_sent);
 		hdr->h_credit = rds_ib_credits_spend(&tx->credits);
 		hdr->h_flags |= tx->full ? RDS_IB_FLAG_PAUSE : 0;
+		hdr->h_flags |= tx->credits.wide ? RDS_IB_FLAG_WIDE : 0;
 		rds_ib_wire_seal(hdr);
 	}
 	rds_ib_frame_copy(&tx->frame, hdr, sizeof(*hdr));
@@ -238,6 +237,14 @@ static bool map_payload(struct rds_ib_endpoint *ep, struct rds_message *rm)
 	return true;
 }
 
+/* Only one frame's READs are in flight at a time, so more of them go together. */
+static u32 frame_op_limit(const struct rds_message *rm)
+{
+	bool reads = rm->rdma.op_active && !rm->rdma.op_write;
+
+	return reads ? 2 * RDS_IB_BATCH_BYTES : RDS_IB_BATCH_BYTES;
+}
+
 static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 {
 	struct rds_message *rm = entry->rm;
@@ -245,7 +252,7 @@ static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 	struct rds_ib_tx *tx = &ep->tx;
 
 	/* The frame's messages should not wait for much more than their own operations. */
-	if (tx->frame.len && tx->frame_op_bytes + op_bytes > RDS_IB_BATCH_BYTES)
+	if (tx->frame.len && tx->frame_op_bytes + op_bytes > frame_op_limit(rm))
 		return false;
 	if (tx->peer_full || tx->map_due || !keys_ready(ep, entry->ticket) || !map_payload(ep, rm))
 		return false;
@@ -306,20 +313,16 @@ static bool map_comes_next(const struct rds_ib_tx *tx)
 	return (tx->map_due || tx->map_offset) && !tx->mid_message;
 }
 
-static bool has_work(const struct rds_ib_tx *tx)
-{
-	return map_comes_next(tx) || tx->next != tx->queue.tail;
-}
-
 static void post_data(struct rds_ib_endpoint *ep, bool release)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 	bool wanted = release || !rds_ib_pump_gathers(tx);
 
 	release |= !rds_ib_pump_busy(tx);
-	while (tx->open && has_work(tx) && rds_ib_sq_room(&tx->sq)) {
+	while (tx->open && rds_ib_pump_has_work(tx) && rds_ib_sq_room(&tx->sq)) {
 		if (!rds_ib_credits_allow_data(&tx->credits)) {
 			rds_ib_count(tx_throttle);
+			rds_ib_credits_widen(&tx->credits);
 			return;
 		}
 		if (map_comes_next(tx) ? !post_map_piece(ep) : !wanted || !post_messages(ep))
@@ -367,26 +370,7 @@ void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
 	if (tx->sq.broken) {
 		tx->open = false;
 		rds_ib_endpoint_fail(ep, RDS_IB_POST_FAILED);
-	} else if (has_work(tx) && rds_ib_sq_idle(&tx->sq)) {
-		queue_delayed_work(rds_ib_wq, &tx->probe, PROBE_INTERVAL);
+	} else if (rds_ib_pump_has_work(tx) || !rds_ib_sq_idle(&tx->sq) || tx->credits.wide) {
+		rds_ib_watch_start(&tx->watch);
 	}
-}
-
-/*
- * A sender that waits for credits has nothing in flight that would notice a
- * dead peer. An empty WRITE does, and needs neither a credit nor a key.
- */
-void rds_ib_pump_probe(struct work_struct *work)
-{
-	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, tx.probe.work);
-	struct rds_ib_tx *tx = &ep->tx;
-
-	mutex_lock(&tx->lock);
-	/* On iWARP the passive side must not speak first. */
-	if (tx->open && has_work(tx) && rds_ib_sq_idle(&tx->sq) &&
-	    !(ep->dev->iwarp && tx->hello_due)) {
-		rds_ib_sq_add(&tx->sq, IB_WR_RDMA_WRITE);
-		rds_ib_pump(ep, false);
-	}
-	mutex_unlock(&tx->lock);
 }

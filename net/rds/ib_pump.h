@@ -7,6 +7,12 @@
 /* This much is posted without waiting for a completion. */
 #define RDS_IB_BATCH_BYTES	SZ_64K
 
+/* Is a message or a congestion map waiting to be posted? */
+static inline bool rds_ib_pump_has_work(const struct rds_ib_tx *tx)
+{
+	return tx->next != tx->queue.tail || tx->map_due || tx->map_offset;
+}
+
 /* Is a completion, or the end of a burst, sure to come and post what waits? */
 static inline bool rds_ib_pump_busy(const struct rds_ib_tx *tx)
 {
@@ -20,6 +26,5 @@ static inline bool rds_ib_pump_gathers(const struct rds_ib_tx *tx)
 }
 
 void rds_ib_pump(struct rds_ib_endpoint *ep, bool release);
-void rds_ib_pump_probe(struct work_struct *work);
 
 #endif

@@ -18,8 +18,9 @@
 #include "ib_retire.h"
 #include "ib_stats.h"
 
-/* Memory that a fast connection keeps posted */
-#define WINDOW_CHUNKS		144U
+/* Memory that a fast connection keeps posted: always, and while its peer asks for more */
+#define NARROW_CHUNKS		96U
+#define WIDE_CHUNKS		480U
 /* Stock's small receives are posted this many at a time. */
 #define STOCK_REFILL		16U
 #define RETRY_INTERVAL		msecs_to_jiffies(10)
@@ -33,6 +34,7 @@ struct frame {
 	u64 arrival;
 	bool starts_message;
 	bool has_ping;
+	bool asks_wide;
 	struct rds_ib_news news;
 };
 
@@ -42,9 +44,10 @@ u32 rds_ib_recv_chunks(const struct rds_ib_device *dev)
 	return dev->limits.recv_sge - 1;
 }
 
-static u32 fast_window(const struct rds_ib_device *dev)
+static u32 fast_window(const struct rds_ib_device *dev, bool wide)
 {
-	return min3(WINDOW_CHUNKS / rds_ib_recv_chunks(dev), RDS_IB_MAX_WINDOW, dev->limits.queue);
+	return min3((wide ? WIDE_CHUNKS : NARROW_CHUNKS) / rds_ib_recv_chunks(dev),
+		    RDS_IB_MAX_WINDOW, dev->limits.queue);
 }
 
 /* Post what can be posted, and pass the news on. */
@@ -64,17 +67,18 @@ static enum rds_ib_reason refill_locked(struct rds_ib_endpoint *ep, struct rds_i
 		rx->frames_when_full = 0;
 	}
 	rx->full = full;
-	if ((ep->fast || !full) && rq->depth - rq->posted >= batch)
+	if ((ep->fast || !full) && rq->posted + batch <= rq->wanted)
 		posted = rds_ib_rq_refill(rq);
 	if (posted < 0)
 		return RDS_IB_POST_FAILED;
-	if (full || rq->depth - rq->posted >= batch)
+	if (full || rq->posted + batch <= rq->wanted)
 		queue_delayed_work(rds_ib_wq, &rx->retry, RETRY_INTERVAL);
 
 	if (rds_ib_ring_used(&rq->lent_ring))
 		queue_delayed_work(rds_ib_wq, &rx->shrink, SHRINK_INTERVAL);
 
 	if (ep->fast) {
+		news->window = rq->wanted;
 		news->posted = posted;
 		news->full = full;
 	} else if (!news->ack_wanted) {
@@ -200,6 +204,7 @@ static enum rds_ib_reason take_news(struct rds_ib_endpoint *ep, struct frame *fr
 		frame->news.from_peer = true;
 		frame->news.credits = hdr->h_credit;
 		frame->news.peer_full = hdr->h_flags & RDS_IB_FLAG_PAUSE;
+		frame->asks_wide = hdr->h_flags & RDS_IB_FLAG_WIDE;
 		if (hdr->h_credit)
 			rds_ib_count(rx_credit_updates);
 	}
@@ -240,6 +245,8 @@ static enum rds_ib_reason receive(struct rds_ib_endpoint *ep, struct frame *fram
 	reason = take_frame(ep, frame);
 
 	mutex_lock(&rx->lock);
+	if (ep->fast)
+		rx->rq.wanted = fast_window(ep->dev, frame->asks_wide);
 	rds_ib_buffer_recycle(&rx->rq, frame->buffer);
 	if (!rx->rq.posted)
 		rds_ib_count(rx_ring_empty);
@@ -321,7 +328,7 @@ int rds_ib_recv_alloc(struct rds_ib_endpoint *ep, struct ib_qp_cap *cap)
 			      dev->limits.queue);
 	ep->rx.stock_depth = depth;
 	if (!ep->passive || ep->fast) {
-		depth = max(depth, fast_window(dev));
+		depth = max(depth, fast_window(dev, true));
 		chunks = rds_ib_recv_chunks(dev);
 	}
 	cap->max_recv_wr = depth + 1;
@@ -334,7 +341,7 @@ int rds_ib_recv_alloc(struct rds_ib_endpoint *ep, struct ib_qp_cap *cap)
 static int open_locked(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_rx *rx = &ep->rx;
-	u32 window = fast_window(ep->dev);
+	u32 window = fast_window(ep->dev, false);
 	int ret;
 
 	rx->parser.fast = ep->fast;
@@ -343,13 +350,14 @@ static int open_locked(struct rds_ib_endpoint *ep)
 		return rds_ib_rq_init(&rx->rq, ep->cm_id->qp, rx->stock_depth, 1);
 	}
 
+	ret = rds_ib_rq_init(&rx->rq, ep->cm_id->qp, fast_window(ep->dev, true),
+			     rds_ib_recv_chunks(ep->dev));
 	/* The greeting announces the window, so all of it is posted now. */
-	ret = rds_ib_rq_init(&rx->rq, ep->cm_id->qp, window, rds_ib_recv_chunks(ep->dev));
+	rx->rq.wanted = window;
 	if (ret || rds_ib_rq_refill(&rx->rq) != window)
 		return -ENOMEM;
 	mutex_lock(&ep->tx.lock);
 	rds_ib_credits_init(&ep->tx.credits, window, !ep->passive);
-	ep->tx.credits.owed = window - ep->passive;
 	mutex_unlock(&ep->tx.lock);
 	return 0;
 }

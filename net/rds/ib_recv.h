@@ -24,6 +24,12 @@ struct rds_ib_rx {
 	u64 peer_ack;
 };
 
+/* Have receives ever been posted, so that a frame may have come? */
+static inline bool rds_ib_recv_has_opened(const struct rds_ib_rx *rx)
+{
+	return rx->rq.buffers;
+}
+
 /* The bytes of a congestion map from @offset to the end of their page */
 static inline void *rds_ib_map_bytes(const struct rds_cong_map *map, u32 offset)
 {

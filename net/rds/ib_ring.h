@@ -54,9 +54,12 @@ static inline u32 rds_ib_ring_count(const struct rds_ib_ring *ring, u32 index)
 /**
  * struct rds_ib_credits - one side's account of the fast format's flow control
  * @window: receives that this side keeps posted; 0 turns the account off
- * @peer_window: the same of the peer, known from its first grant
+ * @peer_window: the peer's narrow window, known from its first grant
  * @have: SENDs that this side may post
  * @owed: receives posted that the peer has not been told of
+ * @wide: this side asks the peer for a wide window
+ * @was_wide: it has done so at some time
+ * @narrowed: @window has shrunk, and the peer has not been granted the rest
  *
  * The owner provides the locking.
  */
@@ -65,10 +68,15 @@ struct rds_ib_credits {
 	u32 peer_window;
 	u32 have;
 	u32 owed;
+	bool wide;
+	bool was_wide;
+	bool narrowed;
 };
 
 void rds_ib_credits_init(struct rds_ib_credits *credits, u32 window, bool speaks_first);
 bool rds_ib_credits_add(struct rds_ib_credits *credits, u32 granted);
+void rds_ib_credits_owe(struct rds_ib_credits *credits, u32 posted, u32 window);
+void rds_ib_credits_widen(struct rds_ib_credits *credits);
 bool rds_ib_credits_allow_data(const struct rds_ib_credits *credits);
 bool rds_ib_credits_allow_control(const struct rds_ib_credits *credits);
 bool rds_ib_credits_due(const struct rds_ib_credits *credits);

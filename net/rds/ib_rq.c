@@ -119,6 +119,21 @@ static int fill(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 	return ret;
 }
 
+static void empty(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
+{
+	if (buffer->head)
+		unmap_sge(rq, buffer->sges);
+	kfree(buffer->head);
+	buffer->head = NULL;
+	for (u32 chunk = 0; chunk < rq->chunks; chunk++) {
+		if (!buffer->pages[chunk])
+			continue;
+		unmap_sge(rq, chunk_sge(buffer, chunk));
+		put_page(buffer->pages[chunk]);
+		buffer->pages[chunk] = NULL;
+	}
+}
+
 /**
  * rds_ib_rq_init - set up empty buffers
  * @rq: a queue that has its device and CQ
@@ -138,18 +153,22 @@ int rds_ib_rq_init(struct rds_ib_rq *rq, struct ib_qp *qp, u32 depth, u32 chunks
 		return -ENOMEM;
 	rq->qp = qp;
 	rq->depth = depth;
+	rq->wanted = depth;
 	rq->chunks = chunks;
-	for (u32 i = 0; i < depth; i++)
+	INIT_LIST_HEAD(&rq->unposted);
+	for (u32 i = 0; i < depth; i++) {
+		list_add_tail(&rq->buffers[i].node, &rq->unposted);
 		rq->buffers[i].wr = (struct ib_recv_wr){
 			.wr_cqe = rds_ib_cq_id(&rq->cq, RDS_IB_WR_RECV, i),
 			.sg_list = rq->buffers[i].sges,
 			.num_sge = 1 + chunks,
 		};
+	}
 	return 0;
 }
 
 /**
- * rds_ib_rq_refill - post the recycled buffers, as far as memory allows
+ * rds_ib_rq_refill - post as many buffers as are wanted, as far as memory allows
  * @rq: the queue
  *
  * Context: Process; may sleep. The receive lock is held.
@@ -158,12 +177,16 @@ int rds_ib_rq_init(struct rds_ib_rq *rq, struct ib_qp *qp, u32 depth, u32 chunks
 int rds_ib_rq_refill(struct rds_ib_rq *rq)
 {
 	struct ib_recv_wr *first = NULL, **link = &first;
+	struct rds_ib_buffer *buffer;
 	int count = 0;
 
-	while (rq->posted < rq->depth && !fill(rq, &rq->buffers[rq->next])) {
-		*link = &rq->buffers[rq->next].wr;
-		link = &(*link)->next;
-		rq->next = rq->next + 1 < rq->depth ? rq->next + 1 : 0;
+	while (rq->posted < rq->wanted) {
+		buffer = list_first_entry(&rq->unposted, struct rds_ib_buffer, node);
+		if (fill(rq, buffer))
+			break;
+		list_del(&buffer->node);
+		*link = &buffer->wr;
+		link = &buffer->wr.next;
 		rq->posted++;
 		count++;
 	}
@@ -174,19 +197,8 @@ int rds_ib_rq_refill(struct rds_ib_rq *rq)
 /* Free the buffers of a queue whose QP and CQ are gone. Context: Process. */
 void rds_ib_rq_free(struct rds_ib_rq *rq)
 {
-	for (u32 i = 0; i < rq->depth; i++) {
-		struct rds_ib_buffer *buffer = &rq->buffers[i];
-
-		if (buffer->head)
-			unmap_sge(rq, buffer->sges);
-		kfree(buffer->head);
-		for (u32 chunk = 0; chunk < rq->chunks; chunk++) {
-			if (!buffer->pages[chunk])
-				continue;
-			unmap_sge(rq, chunk_sge(buffer, chunk));
-			put_page(buffer->pages[chunk]);
-		}
-	}
+	for (u32 i = 0; i < rq->depth; i++)
+		empty(rq, &rq->buffers[i]);
 	if (rq->spare.page)
 		put_page(rq->spare.page);
 	rds_ib_rq_forget_lent(rq);
@@ -242,7 +254,7 @@ bool rds_ib_buffer_lend(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 
 	return true;
 }
 
-/* Make a claimed buffer available to the next refill. The receive lock is held. */
+/* Put a claimed buffer back, with its memory if that is wanted. The receive lock is held. */
 void rds_ib_buffer_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 {
 	for (u32 i = 0; i <= buffer->touched; i++) {
@@ -255,5 +267,7 @@ void rds_ib_buffer_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 		}
 	}
 	buffer->lent = 0;
-	rq->posted--;
+	if (rq->posted-- > rq->wanted)
+		empty(rq, buffer);
+	list_add(&buffer->node, &rq->unposted);
 }

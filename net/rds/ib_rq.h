@@ -13,6 +13,7 @@ struct rds_ib_inc;
 struct rds_ib_buffer {
 	struct ib_recv_wr wr;
 	struct ib_sge sges[1 + RDS_IB_MAX_CHUNKS];
+	struct list_head node;			/* while it is unposted */
 	struct rds_header *head;
 	struct page *pages[RDS_IB_MAX_CHUNKS];	/* NULL until filled */
 	u32 offsets[RDS_IB_MAX_CHUNKS];
@@ -20,7 +21,7 @@ struct rds_ib_buffer {
 	u32 touched;				/* chunks that the CPU has been given */
 };
 
-/* A connection's receive queue. Buffers are posted, and complete, in turn. */
+/* A connection's receive queue. */
 struct rds_ib_rq {
 	struct rds_ib_cq cq;
 	struct rds_ib_device *dev;
@@ -30,8 +31,9 @@ struct rds_ib_rq {
 	u32 chunks;
 
 	/* Under the endpoint's receive lock */
+	u32 wanted;				/* how many to keep posted; at first, all */
 	u32 posted;				/* or completed, but not yet recycled */
-	u32 next;
+	struct list_head unposted;		/* the one recycled last comes first */
 	struct rds_ib_ring lent_ring;
 	struct page **lent_pages;		/* to use again when their messages are gone */
 	struct page_frag spare;			/* the rest of a page larger than a chunk */

@@ -294,7 +294,7 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 		valid = rds_ib_credits_add(&tx->credits, news->credits);
 		tx->peer_full = news->peer_full;
 	}
-	tx->credits.owed += news->posted;
+	rds_ib_credits_owe(&tx->credits, news->posted, news->window);
 	tx->full = news->full;
 	tx->ack_wanted = max(tx->ack_wanted, news->ack_wanted);
 	tx->ack_expected = max(tx->ack_expected, news->ack_expected);
@@ -315,7 +315,7 @@ void rds_ib_send_init(struct rds_ib_endpoint *ep)
 	init_waitqueue_head(&tx->released);
 	INIT_WORK(&tx->work, send_worker);
 	rds_ib_linger_init(&tx->linger, &tx->work);
-	INIT_DELAYED_WORK(&tx->probe, rds_ib_pump_probe);
+	rds_ib_watch_init(&tx->watch);
 	INIT_LIST_HEAD(&tx->waiter.node);
 	tx->waiter.work = &tx->work;
 }
@@ -361,10 +361,10 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 {
 	mutex_lock(&ep->tx.lock);
 	ep->tx.open = false;
-	rds_ib_linger_stop(&ep->tx.linger);
+	rds_ib_linger_close(&ep->tx.linger);
 	mutex_unlock(&ep->tx.lock);
 	rds_ib_frmr_forget(&ep->tx.waiter);
-	cancel_delayed_work_sync(&ep->tx.probe);
+	cancel_delayed_work_sync(&ep->tx.watch.work);
 }
 
 /* Without the lock: the queue is closed, so its slots and its tail stand still. */

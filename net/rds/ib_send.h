@@ -9,6 +9,7 @@
 #include "ib_rdma.h"
 #include "ib_reason.h"
 #include "ib_sq.h"
+#include "ib_watch.h"
 
 struct rds_ib_endpoint;
 
@@ -90,7 +91,7 @@ struct rds_ib_tx {
 	u32 map_offset;
 
 	struct work_struct work;	/* posts and retires, when no completion will */
-	struct delayed_work probe;
+	struct rds_ib_watch watch;
 };
 
 /* What the receive path has learnt from a frame, or since the last one */
@@ -98,7 +99,8 @@ struct rds_ib_news {
 	bool from_peer;			/* the next two are valid */
 	u8 credits;
 	bool peer_full;
-	u32 posted;			/* receives */
+	u32 window;			/* receives that are kept posted from now on */
+	u32 posted;			/* new ones */
 	bool full;
 	u64 ack_expected;
 	u64 ack_wanted;

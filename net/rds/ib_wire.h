@@ -18,6 +18,7 @@
 #define RDS_IB_FAST_VERSION	1
 
 /* Header flags of the fast format */
+#define RDS_IB_FLAG_WIDE	0x10
 #define RDS_IB_FLAG_HELLO	0x40
 #define RDS_IB_FLAG_PAUSE	0x80
 

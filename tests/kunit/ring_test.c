@@ -178,7 +178,8 @@ static void false_grants_are_refused(struct kunit *test)
  *
  * Each side sends, reads and reposts whenever a seeded scheduler lets it. A SEND
  * takes its receive at once, which is the worst case, and its grant is in flight
- * until the other side reads it.
+ * until the other side reads it. A side without credits asks for a wide window,
+ * and may give that up at any time.
  */
 
 #define RUNS	8
@@ -210,8 +211,13 @@ struct side {
 	bool hello_sent;
 	u32 backlog;		/* frames of data still to send */
 	u32 posted;		/* receives that a SEND can take */
-	u32 to_repost;
-	u8 inbox[256];		/* grants in flight, indexed by the two counts below */
+	u32 taken;		/* by SENDs that have not been read */
+	u32 windows[2];		/* narrow and wide */
+	bool asked_wide;	/* by the last frame read */
+	struct {
+		u8 grant;
+		bool wide;
+	} inbox[256];		/* frames in flight, indexed by the two counts below */
 	u8 arrived;
 	u8 read;
 };
@@ -221,6 +227,7 @@ struct link {
 	struct rnd_state rnd;
 	struct side sides[2];
 	u32 bare_grants;	/* since the last frame of data */
+	bool widened;
 };
 
 static u32 below(struct link *link, u32 limit)
@@ -228,11 +235,18 @@ static u32 below(struct link *link, u32 limit)
 	return prandom_u32_state(&link->rnd) % limit;
 }
 
+static u32 missing_receives(const struct side *side)
+{
+	u32 wanted = side->windows[side->asked_wide];
+
+	return wanted - min(wanted, side->posted + side->taken);
+}
+
 static void post_receives(struct side *side, u32 count)
 {
-	side->to_repost -= count;
 	side->posted += count;
-	side->credits.owed += count;
+	side->link->widened |= side->posted > side->windows[0];
+	rds_ib_credits_owe(&side->credits, count, side->windows[side->asked_wide]);
 }
 
 static u8 send_frame(struct side *side)
@@ -244,13 +258,15 @@ static u8 send_frame(struct side *side)
 	KUNIT_ASSERT_GT_MSG(test, peer->posted, 0, "a SEND met an empty receive queue");
 	KUNIT_ASSERT_TRUE_MSG(test, side->credits.have || grant, "the last credit granted none");
 	peer->posted--;
-	peer->inbox[peer->arrived++] = grant;
+	peer->taken++;
+	peer->inbox[peer->arrived].wide = side->credits.wide;
+	peer->inbox[peer->arrived++].grant = grant;
 	return grant;
 }
 
 static bool try_hello(struct side *side)
 {
-	if (side->to_repost || !rds_ib_credits_allow_control(&side->credits))
+	if (missing_receives(side) || !rds_ib_credits_allow_control(&side->credits))
 		return false;
 	KUNIT_ASSERT_EQ(side->link->test, send_frame(side), side->credits.window);
 	side->hello_sent = true;
@@ -259,8 +275,12 @@ static bool try_hello(struct side *side)
 
 static bool try_data(struct side *side)
 {
-	if (!side->backlog || !rds_ib_credits_allow_data(&side->credits))
+	if (!side->backlog)
 		return false;
+	if (!rds_ib_credits_allow_data(&side->credits)) {
+		rds_ib_credits_widen(&side->credits);
+		return false;
+	}
 	send_frame(side);
 	side->backlog--;
 	side->link->bare_grants = 0;
@@ -268,8 +288,8 @@ static bool try_data(struct side *side)
 }
 
 /*
- * A bare grant must return more receives than the one that it takes, so a run
- * of them cannot be longer than the two windows.
+ * A bare grant must return more receives than the one that it takes, or spend a
+ * surplus, so a run of them cannot be much longer than the two windows.
  */
 static bool try_grant(struct side *side)
 {
@@ -280,7 +300,7 @@ static bool try_grant(struct side *side)
 	send_frame(side);
 	link->bare_grants++;
 	KUNIT_ASSERT_LE_MSG(link->test, link->bare_grants,
-			    side->credits.window + side->peer->credits.window,
+			    2 * (side->windows[1] + side->peer->windows[1]),
 			    "grants keep answering each other");
 	return true;
 }
@@ -295,21 +315,31 @@ static bool try_read(struct side *side)
 	if (side->read == side->arrived)
 		return false;
 	KUNIT_ASSERT_TRUE_MSG(side->link->test,
-			      rds_ib_credits_add(&side->credits, side->inbox[side->read++]),
+			      rds_ib_credits_add(&side->credits, side->inbox[side->read].grant),
 			      "a true grant was refused");
-	side->to_repost++;
+	side->asked_wide = side->inbox[side->read++].wide;
+	side->taken--;
+	post_receives(side, 0);
 	return true;
 }
 
 static bool try_repost(struct side *side)
 {
-	if (!side->to_repost)
+	if (!missing_receives(side))
 		return false;
-	post_receives(side, 1 + below(side->link, side->to_repost));
+	post_receives(side, 1 + below(side->link, missing_receives(side)));
 	return true;
 }
 
-static bool (*const actions[])(struct side *) = { try_send, try_read, try_repost };
+static bool try_narrow(struct side *side)
+{
+	if (!side->credits.wide || (side->backlog && below(side->link, 64)))
+		return false;
+	side->credits.wide = false;
+	return true;
+}
+
+static bool (*const actions[])(struct side *) = { try_send, try_read, try_repost, try_narrow };
 
 #define MOVES	(2 * ARRAY_SIZE(actions))
 
@@ -337,13 +367,10 @@ static void open_side(struct link *link, const struct link_case *c, bool passive
 		.link = link,
 		.peer = &link->sides[!passive],
 		.backlog = c->backlog[passive],
-		.to_repost = c->window[passive],
+		.posted = c->window[passive],
+		.windows = { c->window[passive], min(5 * c->window[passive], RDS_IB_MAX_WINDOW) },
 	};
 	rds_ib_credits_init(&side->credits, c->window[passive], !passive);
-	post_receives(side, c->window[passive]);
-	/* The active side holds this credit already. */
-	if (passive)
-		side->credits.owed--;
 }
 
 static void assert_settled(struct kunit *test, const struct side *side)
@@ -352,13 +379,16 @@ static void assert_settled(struct kunit *test, const struct side *side)
 
 	KUNIT_ASSERT_TRUE(test, side->hello_sent);
 	KUNIT_ASSERT_EQ_MSG(test, side->backlog, 0, "deadlock");
-	KUNIT_ASSERT_EQ_MSG(test, side->credits.have + peer->owed, peer->window, "credits leak");
+	KUNIT_ASSERT_EQ_MSG(test, side->credits.have + peer->owed, side->peer->posted,
+			    "credits leak");
+	KUNIT_ASSERT_EQ_MSG(test, side->peer->posted, side->peer->windows[0], "it stays wide");
 	KUNIT_ASSERT_TRUE(test, rds_ib_credits_allow_data(&side->credits));
 }
 
 static void link_delivers_and_settles(struct kunit *test)
 {
 	struct link *link = kunit_kzalloc(test, sizeof(*link), GFP_KERNEL);
+	const struct link_case *c = test->param_value;
 
 	KUNIT_ASSERT_NOT_NULL(test, link);
 	link->test = test;
@@ -366,13 +396,15 @@ static void link_delivers_and_settles(struct kunit *test)
 	/* The first run interleaves finely; the last ones use up whole windows at once. */
 	for (int run = 0; run < RUNS; run++) {
 		link->bare_grants = 0;
-		open_side(link, test->param_value, false);
-		open_side(link, test->param_value, true);
+		open_side(link, c, false);
+		open_side(link, c, true);
 		while (advance(link, 1 + below(link, 1 << (run + run / 2))))
 			;
 		assert_settled(test, &link->sides[0]);
 		assert_settled(test, &link->sides[1]);
 	}
+	KUNIT_EXPECT_EQ(test, link->widened, (c->backlog[0] && c->window[1] < RDS_IB_MAX_WINDOW) ||
+					     (c->backlog[1] && c->window[0] < RDS_IB_MAX_WINDOW));
 }
 
 static struct kunit_case ring_tests[] = {

@@ -99,7 +99,7 @@ def newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
                     f"{' '.join(GREETING)} send:{header(3, receiver.port, flags=2)}+3 expect:4")
     established, hello, *others = (line.split()[-1] for line in printed.splitlines())
     assert established == offer(a.address, b.address, tos).ljust(112, "0")
-    assert hello[16:48] == "0" * 32 and hello[48:60] == "400900000000" and hello[64:] == "0" * 32
+    assert hello[16:48] == "0" * 32 and hello[48:60] == "400600000000" and hello[64:] == "0" * 32
     assert receiver.receive().data == b"\xa5" * 3
 
 

@@ -159,6 +159,37 @@ def crossing_connects(a, b):
     assert grown["ib_connect_fast"] + grown["ib_connect_stock"] >= 3
 
 
+@case("ours roce", first=("lower", "higher"))
+def connect_meets_one_that_was_lost(a, b, first):
+    early, late = (a, b) if first == "lower" else (b, a)
+
+    def crossed():
+        tos = fresh_lane()
+        left, right = pair(early, late, tos=tos)
+        with counting(early) as grown:
+            late.cut()
+            left.send(b"first")
+            until("it dials", lambda: connection(early, late, tos)["state"] == "connecting")
+            late.mend()
+            right.send(b"first")
+            assert left.receive().data == right.receive().data == b"first"
+        return grown["ib_connect_raced"]
+    until("the connects cross", crossed)
+
+
+@case("ours full")
+def window_widens_under_load_and_narrows_when_idle(a, b):
+    def posted():
+        return int(connection(b, a)["recv_queue"].split("/")[0])
+    load = Load(a, b, "stream --size 64K")
+    flows(b)
+    narrow = int(connection(a, b)["credits"].split("/")[1])
+    until("the window is wide", lambda: posted() > 3 * narrow)
+    assert load.finish()["total_ops"]
+    until("it is narrow again", lambda: posted() == narrow, 10)
+    assert int(connection(a, b)["credits"].split("/")[0]) <= narrow
+
+
 @case(size=(200, 100000))
 def nothing_is_lost_or_repeated_across_resets(a, b, size):
     host = ours(a, b)

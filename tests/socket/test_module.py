@@ -130,10 +130,9 @@ def idle_connection_holds_at_most_1_mib(a, b):
     before = free_memory(a)
     for _ in range(40):
         left, right = connected(a, b, tos=fresh_lane())
-        right.send(bytes(100 * KIB))
-        assert left.drain(1) == 1
+        assert right.send_many(10, bytes(100 * KIB)) == left.drain(10) == 10
     a.agents[0].restart()
-    time.sleep(1.5)  # pages are kept for reuse for a second
+    time.sleep(3)  # pages are kept for reuse for a second, and wide windows for two
     each = (before - free_memory(a)) // 40
     print(f"# {each // KIB} KiB for each idle connection")
     assert each <= MIB

@@ -114,6 +114,28 @@ def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     connected(a, c, tos=fresh_lane())
 
 
+@case("cuts")
+def dead_peer_is_noticed_after_one_message(a, b):
+    left, right = connected(a, b)
+    b.cut()
+    left.send(b"into the void")
+    until("the dead peer is noticed", state_is(a, b, "stopping", "connecting", "down"), 10)
+    b.mend()
+    assert right.receive().data == b"into the void"
+    assert connection(a, b)["last_drop"] == "peer_silent"
+
+
+@case("cuts")
+def idle_connection_is_left_alone(a, b):
+    left, _ = connected(a, b)
+    with counting(a) as grown:
+        time.sleep(3)
+        with counting(a) as later:
+            time.sleep(1.5)
+        left.round_trip()
+    assert not grown["ib_connect_fast"] and not later["ib_posts"]
+
+
 @case("network")
 def absent_peer_gets_few_attempts_and_no_log(a):
     lines = a.log().count("\n")
