@@ -8,6 +8,8 @@
  *
  * Handlers never destroy their id. They fail the endpoint, whose stop does.
  */
+#include <linux/kthread.h>
+#include <linux/sched/task.h>
 #include <rdma/ib_cm.h>
 
 #include "ib_cm.h"
@@ -19,8 +21,6 @@
 #define DEADLINE		HZ
 #define LONGEST_ATTEMPT		(20 * HZ)
 #define RETRY_FOR_EVER		7U
-
-static void dial(struct work_struct *work);
 
 /* When any attempt last succeeded */
 static unsigned long last_success;
@@ -59,7 +59,6 @@ struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
 		rds_conn_path_drop(ic->path, false);
 		return NULL;
 	}
-	INIT_WORK(&ep->dial_work, dial);
 	INIT_DELAYED_WORK(&ep->deadline, on_deadline);
 	rcu_assign_pointer(ic->ep, ep);
 	return ep;
@@ -106,12 +105,18 @@ static void agree(struct rds_ib_endpoint *ep, const struct rds_ib_offer *peer)
 	ep->conn->path->cp_conn->c_version = peer->version;
 }
 
+/* On iWARP it is TCP that tries again, as early as a new attempt would. */
+static unsigned long deadline(const struct rdma_cm_id *id)
+{
+	return rdma_protocol_iwarp(id->device, id->port_num) ? LONGEST_ATTEMPT : DEADLINE;
+}
+
 static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 {
 	/* Not the default of 655 ms. iWARP has no such timer, and says so. */
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
 	/* Only from here: resolving has a time limit of its own, and may need all of it. */
-	queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE);
+	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep->cm_id));
 	return rds_ib_endpoint_build(ep);
 }
 
@@ -124,23 +129,45 @@ static enum rds_ib_reason send_request(struct rds_ib_endpoint *ep)
 
 	if (reason)
 		return reason;
+	/* A stop that found no device yet will not wait for the answer. */
+	if (rds_ib_endpoint_failed(ep))
+		return RDS_IB_DISCONNECTED;
 	if (route)
 		route->sl = ep->conn->tos & 0xf;
 	param = conn_param(ep, RDS_IB_PROTOCOL_3_1, RDS_IB_FAST_VERSION, data);
 	return rdma_connect_locked(ep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }
 
-/* Not in the handler: all ids share its thread, and an iWARP connect can block. */
-static void dial(struct work_struct *work)
+static int dial(void *data)
 {
-	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, dial_work);
+	struct rds_ib_endpoint *ep = data;
 	enum rds_ib_reason reason;
 
 	rdma_lock_handler(ep->cm_id);
-	reason = rds_ib_endpoint_failed(ep) ? RDS_IB_OK : send_request(ep);
-	if (reason)
+	reason = rds_ib_endpoint_failed(ep) ? RDS_IB_DISCONNECTED : send_request(ep);
+	if (reason) {
+		complete(&ep->answered);
 		rds_ib_endpoint_fail(ep, reason);
+	}
 	rdma_unlock_handler(ep->cm_id);
+	return 0;
+}
+
+/*
+ * A soft-iWARP connect blocks until TCP gives up, which takes minutes. All ids
+ * share the handler's thread, and only a thread of its own can be interrupted.
+ */
+static enum rds_ib_reason start_dialer(struct rds_ib_endpoint *ep)
+{
+	struct task_struct *dialer = kthread_create(dial, ep, "rds_dial/%u", ep->conn->id);
+
+	if (IS_ERR(dialer))
+		return RDS_IB_NO_RESOURCES;
+	get_task_struct(dialer);
+	wake_up_process(dialer);
+	/* The dialer waits for this handler, so if it sees no failure, the stop sees it. */
+	smp_store_mb(ep->dialer, dialer);
+	return RDS_IB_OK;
 }
 
 static enum rds_ib_reason take_accept(struct rds_ib_endpoint *ep,
@@ -204,8 +231,7 @@ static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
 			return RDS_IB_UNREACHABLE;
 		return RDS_IB_OK;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		queue_work(rds_ib_endpoint_wq, &ep->dial_work);
-		return RDS_IB_OK;
+		return start_dialer(ep);
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return establish(ep, event);
 	case RDMA_CM_EVENT_REJECTED:
@@ -228,6 +254,9 @@ int rds_ib_cm_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	struct rds_ib_endpoint *ep = id->context;
 	enum rds_ib_reason reason;
 
+	if (event->event != RDMA_CM_EVENT_ADDR_RESOLVED &&
+	    event->event != RDMA_CM_EVENT_ROUTE_RESOLVED)
+		complete(&ep->answered);
 	if (!rds_ib_endpoint_failed(ep)) {
 		reason = handle_event(ep, event);
 		if (reason)

@@ -6,11 +6,15 @@
  * worker of ours then stops new work, drains the QP, frees everything, and only
  * then tells the socket layer. So the socket layer's single workqueue waits for
  * nothing, and no late event of an old QP can drop its successor. The stop
- * waits for no application and no region, and for a peer only if the provider
- * is blocked in a connect.
+ * waits for no application and no region.
  */
+#include <linux/kthread.h>
+#include <linux/sched/task.h>
+
 #include "ib_endpoint.h"
 #include "ib_trace.h"
+
+#define ANSWER_WAIT	HZ
 
 struct workqueue_struct *rds_ib_endpoint_wq;
 
@@ -20,7 +24,7 @@ static void stop_worker(struct work_struct *work);
  * rds_ib_endpoint_alloc - make an endpoint that has no device or QP yet
  * @ic: its connection
  *
- * The caller sets up @dial_work and @deadline, makes it the connection's endpoint
+ * The caller sets up @deadline, makes it the connection's endpoint
  * and completes @launched. From then on only failing it gets rid of it.
  *
  * Context: Process; may sleep.
@@ -34,6 +38,7 @@ struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic)
 		return NULL;
 	ep->conn = ic;
 	ep->born = jiffies;
+	init_completion(&ep->answered);
 	init_completion(&ep->launched);
 	INIT_WORK(&ep->stop_work, stop_worker);
 	init_completion(&ep->stopped);
@@ -128,15 +133,32 @@ void rds_ib_endpoints_fail_on(struct rds_ib_device *dev)
 	rcu_read_unlock();
 }
 
+static void stop_dialer(struct rds_ib_endpoint *ep)
+{
+	struct task_struct *dialer = xchg(&ep->dialer, NULL);
+	struct rds_ib_device *dev = READ_ONCE(ep->dev);
+
+	if (!dialer)
+		return;
+	/* Soft-iWARP closes its listener if a connection ends before it was accepted. */
+	if (dev && dev->iwarp)
+		wait_for_completion_timeout(&ep->answered, ANSWER_WAIT);
+	kthread_stop(dialer);
+	put_task_struct(dialer);
+}
+
 static void quiesce(struct rds_ib_endpoint *ep)
 {
 	wait_for_completion(&ep->launched);
+	/* It may be blocked, with the handlers locked out. */
+	stop_dialer(ep);
 	if (ep->cm_id) {
 		/* Wait for a running handler. Later ones see the failure and do nothing. */
 		rdma_lock_handler(ep->cm_id);
 		rdma_unlock_handler(ep->cm_id);
 	}
-	cancel_work_sync(&ep->dial_work);
+	/* That handler may have started one. */
+	stop_dialer(ep);
 	cancel_delayed_work_sync(&ep->deadline);
 	rds_ib_send_close(ep);
 	rds_ib_recv_close(ep);

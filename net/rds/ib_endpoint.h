@@ -15,7 +15,8 @@
  * @fast: version of the fast format, or 0 for stock's; fixed before any receive
  * @peer_chunks: the peer's frame size, likewise
  * @born: jiffies at creation
- * @dial_work: sends the connect request
+ * @dialer: the thread that sends the connect request, held until the stop takes it
+ * @answered: that request has had its answer, or was not sent
  * @deadline: ends an attempt that gets no answer
  * @reason: an enum rds_ib_reason; not RDS_IB_OK once the endpoint has failed
  * @launched: its creator no longer touches it, so it may stop
@@ -36,7 +37,8 @@ struct rds_ib_endpoint {
 	u8 peer_chunks;
 
 	unsigned long born;
-	struct work_struct dial_work;
+	struct task_struct *dialer;
+	struct completion answered;
 	struct delayed_work deadline;
 	atomic_t reason;
 	struct completion launched;
@@ -56,7 +58,7 @@ struct rds_ib_endpoint {
 	struct rds_ib_rx rx;
 };
 
-/* For dials and stops, which an iWARP connect can block, so that traffic waits for neither */
+/* For stops, of which thousands can sleep at once, so that traffic waits for none */
 extern struct workqueue_struct *rds_ib_endpoint_wq;
 
 static inline bool rds_ib_endpoint_failed(const struct rds_ib_endpoint *ep)

@@ -17,26 +17,22 @@
 #include "ib_retire.h"
 #include "ib_stats.h"
 
-static bool ack_due(const struct rds_ib_tx *tx)
-{
-	return tx->ack_wanted > tx->ack_sent;
-}
-
 /* Does the peer need a frame, messages or not? An ack can wait for a completion. */
 static bool control_due(const struct rds_ib_tx *tx)
 {
 	return rds_ib_credits_due(&tx->credits) || tx->full != tx->full_sent ||
-	       (ack_due(tx) && (tx->ack_overdue || rds_ib_sq_idle(&tx->sq)));
+	       (rds_ib_pump_owes_ack(tx) && (tx->ack_overdue || rds_ib_sq_idle(&tx->sq)));
 }
 
 /* Add the header of a record. A frame's first one brings all our news. */
 static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 {
 	if (!tx->frame.len) {
-		if (ack_due(tx) && (hdr->h_sport || hdr->h_dport))
+		if (rds_ib_pump_owes_ack(tx) && (hdr->h_sport || hdr->h_dport))
 			rds_ib_count(ack_send_piggybacked);
 		tx->ack_sent = atomic64_read(&tx->ack);
 		tx->ack_overdue = false;
+		tx->probed = false;
 		tx->full_sent = tx->full;
 		hdr->h_ack = cpu_to_be64(tx->ack_sent);
 		hdr->h_credit = rds_ib_credits_spend(&tx->credits);
@@ -87,7 +83,7 @@ static bool post_control(struct rds_ib_endpoint *ep, struct rds_header *hdr)
 	if (!rds_ib_credits_allow_control(&tx->credits) || !rds_ib_sq_room(&tx->sq) ||
 	    !rds_ib_frame_can_copy(&tx->frame, sizeof(*hdr)))
 		return false;
-	if (ack_due(tx))
+	if (rds_ib_pump_owes_ack(tx))
 		rds_ib_count(ack_sent);
 	else if (rds_ib_credits_due(&tx->credits))
 		rds_ib_count(tx_credit_updates);
@@ -105,6 +101,22 @@ static bool post_hello(struct rds_ib_endpoint *ep)
 
 	ep->tx.hello_due = !post_control(ep, &hdr);
 	return !ep->tx.hello_due;
+}
+
+/* A record that the peer acks as if it were the message @seq, and always answers */
+static struct rds_header receipt_request(u64 seq)
+{
+	return (struct rds_header){
+		.h_sequence = cpu_to_be64(seq),
+		.h_flags = RDS_FLAG_ACK_REQUIRED,
+	};
+}
+
+static void post_probe(struct rds_ib_endpoint *ep)
+{
+	struct rds_header hdr = receipt_request(ep->tx.sent_seq);
+
+	ep->tx.probe_due = !post_control(ep, &hdr);
 }
 
 static bool post_map_piece(struct rds_ib_endpoint *ep)
@@ -182,10 +194,7 @@ static bool add_attached(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
 /* Have a silent operation acked, without a message. */
 static bool add_receipt_request(struct rds_ib_tx *tx, const struct rds_message *rm)
 {
-	struct rds_header hdr = {
-		.h_sequence = rm->m_inc.i_hdr.h_sequence,
-		.h_flags = RDS_FLAG_ACK_REQUIRED,
-	};
+	struct rds_header hdr = receipt_request(rds_ib_seq(rm));
 
 	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr)))
 		return false;
@@ -340,7 +349,9 @@ static void post_all(struct rds_ib_endpoint *ep, bool release)
 
 	if (!tx->hello_due || post_hello(ep)) {
 		post_data(ep, release || control_due(tx));
-		if (control_due(tx))
+		if (tx->probe_due)
+			post_probe(ep);
+		else if (control_due(tx))
 			post_control(ep, &(struct rds_header){});
 	}
 	rds_ib_sq_post(&tx->sq);
@@ -370,7 +381,7 @@ void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
 	if (tx->sq.broken) {
 		tx->open = false;
 		rds_ib_endpoint_fail(ep, RDS_IB_POST_FAILED);
-	} else if (rds_ib_pump_has_work(tx) || !rds_ib_sq_idle(&tx->sq) || tx->credits.wide) {
-		rds_ib_watch_start(&tx->watch);
+	} else {
+		rds_ib_watch_keep(ep);
 	}
 }

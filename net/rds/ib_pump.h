@@ -13,6 +13,12 @@ static inline bool rds_ib_pump_has_work(const struct rds_ib_tx *tx)
 	return tx->next != tx->queue.tail || tx->map_due || tx->map_offset;
 }
 
+/* Is the peer waiting for a frame with our ack? */
+static inline bool rds_ib_pump_owes_ack(const struct rds_ib_tx *tx)
+{
+	return tx->ack_wanted > tx->ack_sent || tx->probed;
+}
+
 /* Is a completion, or the end of a burst, sure to come and post what waits? */
 static inline bool rds_ib_pump_busy(const struct rds_ib_tx *tx)
 {

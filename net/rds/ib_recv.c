@@ -189,6 +189,7 @@ static enum rds_ib_reason take_record(struct rds_ib_endpoint *ep, struct frame *
 	case RDS_IB_RECORD_CONTROL:
 		if (ep->fast && hdr->h_sequence)
 			acknowledge(ep, frame, hdr);
+		frame->news.probed |= hdr->h_flags & RDS_FLAG_ACK_REQUIRED;
 		break;
 	}
 	return RDS_IB_OK;
@@ -246,7 +247,7 @@ static enum rds_ib_reason receive(struct rds_ib_endpoint *ep, struct frame *fram
 
 	mutex_lock(&rx->lock);
 	if (ep->fast)
-		rx->rq.wanted = fast_window(ep->dev, frame->asks_wide);
+		rx->rq.wanted = fast_window(ep->dev, frame->asks_wide && !rx->full);
 	rds_ib_buffer_recycle(&rx->rq, frame->buffer);
 	if (!rx->rq.posted)
 		rds_ib_count(rx_ring_empty);

@@ -251,7 +251,7 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	} else if (!tx->failed) {
 		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
 		rds_ib_linger_completed(&tx->linger);
-		tx->ack_overdue = tx->ack_wanted > tx->ack_sent;
+		tx->ack_overdue = rds_ib_pump_owes_ack(tx);
 		if (!tx->open)
 			wake_up(&tx->released);
 	}
@@ -293,6 +293,8 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 	if (news->from_peer) {
 		valid = rds_ib_credits_add(&tx->credits, news->credits);
 		tx->peer_full = news->peer_full;
+		tx->probed |= news->probed;
+		tx->watch.heard = true;
 	}
 	rds_ib_credits_owe(&tx->credits, news->posted, news->window);
 	tx->full = news->full;

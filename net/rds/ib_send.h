@@ -79,6 +79,7 @@ struct rds_ib_tx {
 	u64 ack_expected;		/* wanted, unless a reply takes it soon */
 	u64 ack_wanted;
 	u64 ack_sent;
+	bool probed;			/* the peer wants a frame, even if the ack is not new */
 	bool ack_overdue;		/* a completion has come, and no frame has gone */
 
 	struct rds_ib_credits credits;
@@ -92,13 +93,15 @@ struct rds_ib_tx {
 
 	struct work_struct work;	/* posts and retires, when no completion will */
 	struct rds_ib_watch watch;
+	bool probe_due;			/* it wants a sign of life from the peer */
 };
 
 /* What the receive path has learnt from a frame, or since the last one */
 struct rds_ib_news {
-	bool from_peer;			/* the next two are valid */
+	bool from_peer;			/* the next three are valid */
 	u8 credits;
 	bool peer_full;
+	bool probed;
 	u32 window;			/* receives that are kept posted from now on */
 	u32 posted;			/* new ones */
 	bool full;

@@ -2,40 +2,35 @@
 /*
  * A look at a sender once a second, for as long as it has something to do.
  *
- * It finds what no completion would: a peer that has died while we wait for its
- * credits, a TCP connection that swallows our frames, a send queue that stands
- * still, and a wide window that is no longer needed.
+ * It finds what no completion would: a peer that has died while we wait for it,
+ * a TCP connection that swallows our frames, a send queue that stands still,
+ * and a wide window that is no longer needed.
+ *
+ * Only the fast format is watched. Stock holds a sender off by an empty receive
+ * queue, for as long as it likes.
  */
 #include "ib_pump.h"
 
 #define INTERVAL	HZ
-#define MOST_SILENT	7
+/* Looks without progress that end a connection. Other fabrics notice a dead peer themselves. */
+#define PATIENCE_IWARP	6
+#define PATIENCE	60
 
-/* An iWARP device completes a SEND once TCP has it, so only a probe shows that the peer lives. */
-static bool needs_probe(const struct rds_ib_endpoint *ep)
+/* An iWARP device completes a SEND once TCP has it, so there an ack is still to come. */
+static bool awaits_peer(const struct rds_ib_endpoint *ep)
 {
 	const struct rds_ib_tx *tx = &ep->tx;
 
-	if (!ep->dev->iwarp)
-		return rds_ib_pump_has_work(tx);
-	/* The passive side must not speak first. */
-	return !tx->hello_due && (rds_ib_pump_has_work(tx) || tx->watch.probed != tx->sq.ring.tail);
+	return rds_ib_pump_has_work(tx) || (ep->dev->iwarp && tx->sent_seq > tx->acked_seq);
 }
 
-/* An empty operation needs neither a credit nor a key. On iWARP only a READ is answered. */
-static void add_probe(struct rds_ib_endpoint *ep)
+/* Where a completion proves arrival, an empty WRITE will do, which needs no credit and no key. */
+static void probe(struct rds_ib_endpoint *ep)
 {
-	struct rds_ib_sq *sq = &ep->tx.sq;
-	struct ib_send_wr *wr;
-
-	if (ep->dev->iwarp) {
-		wr = &rds_ib_sq_add(sq, IB_WR_RDMA_READ)->wr;
-		wr->sg_list[wr->num_sge++] = (struct ib_sge){ .lkey = ep->dev->pd->local_dma_lkey };
-		sq->reads_unfenced = true;
-	} else {
-		rds_ib_sq_add(sq, IB_WR_RDMA_WRITE);
-	}
-	ep->tx.watch.probed = sq->ring.tail;
+	if (ep->dev->iwarp)
+		ep->tx.probe_due = true;
+	else if (rds_ib_sq_idle(&ep->tx.sq))
+		rds_ib_sq_add(&ep->tx.sq, IB_WR_RDMA_WRITE);
 }
 
 static void look_locked(struct rds_ib_endpoint *ep)
@@ -43,19 +38,21 @@ static void look_locked(struct rds_ib_endpoint *ep)
 	struct rds_ib_tx *tx = &ep->tx;
 	struct rds_ib_watch *watch = &tx->watch;
 	u32 progress = tx->sq.ring.head - watch->completed;
-	bool idle = rds_ib_sq_idle(&tx->sq);
+	bool stuck = !progress && !rds_ib_sq_idle(&tx->sq);
+	bool lives = watch->heard || (progress && !ep->dev->iwarp);
+	bool in_doubt = awaits_peer(ep) && !lives;
 
+	watch->silent = in_doubt || stuck ? watch->silent + 1 : 0;
 	watch->completed = tx->sq.ring.head;
-	watch->silent = progress || idle ? 0 : watch->silent + 1;
-	/* Stock holds a sender off by an empty receive queue, for as long as it likes. */
-	if (ep->fast && watch->silent >= MOST_SILENT) {
+	watch->heard = false;
+	if (watch->silent >= (ep->dev->iwarp ? PATIENCE_IWARP : PATIENCE)) {
 		rds_ib_endpoint_fail(ep, RDS_IB_PEER_SILENT);
 		return;
 	}
+	if (in_doubt)
+		probe(ep);
 	if (progress < tx->credits.peer_window)
 		tx->credits.wide = false;
-	if (idle && needs_probe(ep))
-		add_probe(ep);
 	rds_ib_pump(ep, false);
 }
 
@@ -75,9 +72,12 @@ void rds_ib_watch_init(struct rds_ib_watch *watch)
 	INIT_DELAYED_WORK(&watch->work, look);
 }
 
-/* See that there is a next look. Context: The send lock is held, and the sender is open. */
-void rds_ib_watch_start(struct rds_ib_watch *watch)
+/* See that there is a next look, if one is needed. Context: The open sender's lock is held. */
+void rds_ib_watch_keep(struct rds_ib_endpoint *ep)
 {
-	if (!delayed_work_pending(&watch->work))
-		queue_delayed_work(rds_ib_wq, &watch->work, INTERVAL);
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (ep->fast && !delayed_work_pending(&tx->watch.work) &&
+	    (!rds_ib_sq_idle(&tx->sq) || awaits_peer(ep) || tx->credits.wide))
+		queue_delayed_work(rds_ib_wq, &tx->watch.work, INTERVAL);
 }

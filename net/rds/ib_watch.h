@@ -4,23 +4,25 @@
 
 #include <linux/workqueue.h>
 
+struct rds_ib_endpoint;
+
 /**
- * struct rds_ib_watch - what the last look at a sender saw
+ * struct rds_ib_watch - what is known of a sender since the last look at it
  * @work: takes the next look
- * @completed: the head of the send queue
- * @probed: its tail after the last probe
- * @silent: looks in a row at which work was outstanding and none had completed
+ * @completed: the head of the send queue at that time
+ * @heard: a frame has come
+ * @silent: looks in a row that found work outstanding and no progress
  *
  * The endpoint's send lock guards it.
  */
 struct rds_ib_watch {
 	struct delayed_work work;
 	u32 completed;
-	u32 probed;
+	bool heard;
 	u32 silent;
 };
 
 void rds_ib_watch_init(struct rds_ib_watch *watch);
-void rds_ib_watch_start(struct rds_ib_watch *watch);
+void rds_ib_watch_keep(struct rds_ib_endpoint *ep);
 
 #endif
