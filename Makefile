@@ -32,7 +32,7 @@ PYTHON := cd scripts && /usr/bin/python3 -B
 LAB := $(PYTHON) -m lab
 
 .PHONY: module check-kdir rds-bench install install-bench uninstall deb clean
-.PHONY: demo test test-builds bench bench-wide soak fuzz shell lint
+.PHONY: demo test test-builds foreign-faults bench bench-wide soak fuzz shell lint
 
 module: $(types) | check-kdir
 	@mkdir -p $(build)/tests
@@ -78,5 +78,5 @@ deb:
 clean:
 	rm -rf build
 
-demo test test-builds bench bench-wide soak fuzz shell lint:
+demo test test-builds foreign-faults bench bench-wide soak fuzz shell lint:
 	@$(LAB) $@ $(ARGS)

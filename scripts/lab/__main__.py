@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+from collections.abc import Callable
 
 from . import bench, builds, cluster, fuzz, installed, kernels, kunit, lint, package, soak, testing
 from .system import LabError, say
@@ -19,11 +20,19 @@ def test(patterns: list[str]) -> None:
     report.close()
 
 
-def test_builds() -> None:
+def run_checks(checks: list[tuple[str, Callable[[], None]]]) -> None:
     report = testing.Report()
-    for name, check in (*builds.checks(), *package.checks(), *installed.checks()):
+    for name, check in checks:
         report.attempt(name, check)
     report.close()
+
+
+def test_builds() -> None:
+    run_checks([*builds.checks(), *package.checks(), *installed.checks()])
+
+
+def foreign_faults() -> None:
+    run_checks(testing.load_suite("foreign").checks())
 
 
 def shell(kernel: str, modules: list[str], fabric: str) -> None:
@@ -41,7 +50,8 @@ def shell(kernel: str, modules: list[str], fabric: str) -> None:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make", usage="make TARGET [ARGS='...']")
     commands = parser.add_subparsers(required=True)
-    for name, action in (("demo", bench.demo), ("lint", lint.run), ("test-builds", test_builds)):
+    for name, action in (("demo", bench.demo), ("lint", lint.run), ("test-builds", test_builds),
+                         ("foreign-faults", foreign_faults)):
         commands.add_parser(name).set_defaults(action=action)
 
     command = commands.add_parser("test")

@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Builds inside a kernel source tree, for configurations and machines that the lab cannot boot."""
+"""Builds inside a kernel source tree, for configurations and machines that the lab does not boot."""
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from . import kernels
-from .system import CACHE, JOBS, ROOT, LabError, install, output, step
+from .system import JOBS, LabError, install, output, step
 
-FOLDER = CACHE / "in-tree"
 # WERROR: an object that drew a warning would otherwise pass the next run, from the cache.
 COMMON = "WERROR=y SMP=y MODULES=y NET=y INET=y INFINIBAND_ADDR_TRANS=y"
 MODULE = "INFINIBAND=m RDS=m RDS_RDMA=m"
@@ -33,7 +31,7 @@ class Build:
 
     @property
     def folder(self) -> Path:
-        return FOLDER / self.name
+        return kernels.IN_TREE / self.name
 
     @property
     def prefix(self) -> str:
@@ -49,20 +47,6 @@ BUILDS = (
     Build("powerpc32-big-endian-module-kunit", "powerpc",
           f"{MODULE} {KUNIT} {TRACING} IPV6=y CPU_BIG_ENDIAN=y", "powerpc-linux-gnu"),
 )
-
-
-@cache
-def _tree() -> Path:
-    """Return a kernel source tree that has our transport."""
-    tree = FOLDER / "tree"
-    if not (tree / "Makefile").exists() or not (tree / "Makefile").samefile(
-            kernels.source() / "Makefile"):
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        FOLDER.mkdir(parents=True)
-        output(["cp", "-al", kernels.source(), FOLDER / "partial"])
-        (FOLDER / "partial").rename(tree)
-    output([ROOT / "scripts/into-tree", tree])
-    return tree
 
 
 def _configure(build: Build, make: list[str | Path]) -> None:
@@ -98,7 +82,7 @@ def _check_symbols(build: Build) -> None:
 def _check(build: Build) -> None:
     compilers = [f"gcc-{build.triplet}"] if build.triplet else []
     install([*kernels.BUILD_PACKAGES, *kernels.SOURCE_PACKAGES, *compilers])
-    make: list[str | Path] = ["make", "-s", "-k", "-C", _tree(), JOBS, f"O={build.folder}",
+    make: list[str | Path] = ["make", "-s", "-k", "-C", kernels.with_ours(), JOBS, f"O={build.folder}",
                               f"ARCH={build.arch}", f"CROSS_COMPILE={build.prefix}"]
     _configure(build, make)
     # Without IPv6, net/ipv6 holds the few helpers that remain.

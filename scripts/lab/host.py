@@ -96,10 +96,12 @@ class Host:
             /sbin/modprobe -qa crc32_generic crc32c_generic || true
             /sbin/modprobe -a rdma_cm rdma_ucm rds
             /sbin/ip link set lo up
-            /sbin/ip link set eth0 mtu {mtu} addrgenmode none up
+            ipv6() {{ test ! -d /proc/sys/net/ipv6 || /sbin/ip "$@"; }}
+            ipv6 link set eth0 addrgenmode none
+            /sbin/ip link set eth0 mtu {mtu} up
             /sbin/ip addr add {self.address}/25 dev eth0
-            /sbin/ip addr add {self.address6}/64 dev eth0 nodad
-            /sbin/ip addr add {self.link_local}/64 dev eth0 nodad
+            ipv6 addr add {self.address6}/64 dev eth0 nodad
+            ipv6 addr add {self.link_local}/64 dev eth0 nodad
             /sbin/tc qdisc add dev eth0 ingress
             echo 16777216 | tee /proc/sys/net/core/wmem_max >/proc/sys/net/core/rmem_max""")
         if self.kernel == "debug":
@@ -153,9 +155,9 @@ class Host:
         action = "drop" if loss_percent == 100 else f"ok random netrand drop {100 // loss_percent}"
         self._filter(f"matchall action {action}")
 
-    def drop_short_sends(self) -> None:
-        """Drop only the RoCE SENDs of one packet: opcode 4, behind the IPv4 and UDP headers."""
-        self._filter("protocol ip u32 match u8 4 0xff at 28 action drop")
+    def drop(self, match: str) -> None:
+        """Drop only the IPv4 packets that fit a selector of tc-u32(8)."""
+        self._filter(f"protocol ip u32 match {match} action drop")
 
     def _filter(self, rule: str) -> None:
         self.run(f"/sbin/tc filter add dev eth0 ingress {rule}")
@@ -219,6 +221,9 @@ class Host:
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")
+
+    def forget_log(self) -> None:
+        self._log_checked = len(self.log())
 
     def check_log(self) -> None:
         """Fail if the kernel has warned since the last look."""

@@ -73,6 +73,13 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 
+def _add_providers(root: Path) -> None:
+    for fabric in ("rxe", "siw"):
+        for provider in Path("/usr/lib/x86_64-linux-gnu/libibverbs").glob(f"lib{fabric}-*"):
+            _add_program(provider, root, str(provider)[1:])
+        _copy(f"/etc/libibverbs.d/{fabric}.driver", root / f"etc/libibverbs.d/{fabric}.driver")
+
+
 @cache
 def initramfs(name: str) -> Path:
     """Build the module for a kernel, and return an initramfs that has it in /lab."""
@@ -83,15 +90,14 @@ def initramfs(name: str) -> Path:
     for folder in ("proc", "sys", "dev", "tmp", "lab", "var/run"):
         (root / folder).mkdir(parents=True)
     _copy(Path(__file__).with_name("init"), root / "init")
-    output(["strip", "--strip-debug", "-o", root / "lab/rds_rdma.ko", _module(kernel)])
+    if name != kernels.BUILT_IN:
+        output(["strip", "--strip-debug", "-o", root / "lab/rds_rdma.ko", _module(kernel)])
     _add_kernel_modules(kernel, root)
     for program in _programs():
         _add_program(program, root, f"lab/{program.name}")
     for source, target in HOST_FILES.items():
         _add_program(source, root, target)
-    for provider in Path("/usr/lib/x86_64-linux-gnu/libibverbs").glob("librxe-*"):
-        _add_program(provider, root, str(provider)[1:])
-    _copy("/etc/libibverbs.d/rxe.driver", root / "etc/libibverbs.d/rxe.driver")
+    _add_providers(root)
 
     archive = root.parent / f"{name}.cpio"
     names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Boots the modules that `make install` and the package install, beside stock's file."""
+"""Boots the transport as `make install`, the package and a kernel's own build deliver it."""
 from collections.abc import Callable
 
-from . import cluster, package
+from . import cluster, kernels, package
 from .load import Load
 from .system import LabError
 
@@ -22,5 +22,23 @@ def _transfer() -> None:
             raise LabError("the socket layer has loaded stock")
 
 
+def _built_in() -> None:
+    with cluster.boot([kernels.BUILT_IN, "6.12"]) as (a, b):
+        a.run("test ! -d /proc/sys/net/ipv6 && test ! -e /sys/module/rds_rdma/initstate")
+        a.add_device("rxe")
+        b.add_device("rxe")
+        for module in ("ours", "stock"):
+            b.load(module)
+            for tos, (client, server) in enumerate(((a, b), (b, a))):
+                for workload in ("stream --size 5000", "write", "read"):
+                    Load(client, server, f"{workload} --count 100 --tos {tos}").wait()
+            b.wait_until_unused()
+            b.unload()
+        count = a.counters()
+        if not count["ib_connect_fast"] or not count["ib_connect_stock"]:
+            raise LabError("the built-in transport has not used both formats")
+
+
 def checks() -> list[tuple[str, Callable[[], None]]]:
-    return [("installed/auto_loads_and_transfers", _transfer)]
+    return [("installed/auto_loads_and_transfers", _transfer),
+            ("installed/built_in_without_ipv6_transfers", _built_in)]

@@ -1,20 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
 """The kernels that the lab boots, fetched or built once and kept in the cache."""
-import hashlib
 import re
 import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from .system import (CACHE, JOBS, LabError, backports, install, output, refresh_package_lists, step,
-                     unpack)
+from .system import (CACHE, JOBS, ROOT, LabError, backports, install, output,
+                     refresh_package_lists, step, unpack)
 
 NAMES = ("6.12", "6.1", "debug", "older")
 META_PACKAGES = {"6.12": "linux-headers-6.12-amd64", "6.1": "linux-headers-amd64"}
 BUILD_PACKAGES = ("gcc", "gcc-12", "make", "libc6-dev", "pahole", "kmod", "xz-utils", "libelf-dev")
 SOURCE_PACKAGES = ("flex", "bison", "bc", "libssl-dev")
-DEBUG_CONFIG = Path(__file__).with_name("debug.config")
+IN_TREE = CACHE / "in-tree"
+BUILT_IN = "built-in"  # the kernel that has our transport linked in, and no IPv6
 
 
 @dataclass(frozen=True)
@@ -96,36 +96,60 @@ def source() -> Path:
     return folder / "linux-source-6.12"
 
 
-def _build_debug(root: Path) -> None:
+@cache
+def with_ours() -> Path:
+    """Return a kernel source tree that has our transport."""
+    tree = IN_TREE / "tree"
+    if not (tree / "Makefile").exists() or not (tree / "Makefile").samefile(
+            source() / "Makefile"):
+        shutil.rmtree(IN_TREE, ignore_errors=True)
+        IN_TREE.mkdir(parents=True)
+        output(["cp", "-al", source(), IN_TREE / "partial"])
+        (IN_TREE / "partial").rename(tree)
+    output([ROOT / "scripts/into-tree", tree])
+    return tree
+
+
+def _options(name: str) -> str:
+    return "".join(Path(__file__).with_name(f"{part}.config").read_text()
+                   for part in ("guest", name))
+
+
+def _build(name: str, tree: Path, root: Path) -> None:
     install(SOURCE_PACKAGES)
-    tree = root / "tree"
-    make: list[str | Path] = ["make", "-C", source(), f"O={tree}", JOBS]
-    step("configuring the debug kernel", [*make, "tinyconfig"])
-    with open(tree / ".config", "a") as config:
-        config.write(DEBUG_CONFIG.read_text())
+    objects = root / "tree"
+    make: list[str | Path] = ["make", "-C", tree, f"O={objects}", JOBS]
+    if not (objects / "vmlinux").exists():
+        step(f"configuring the {name} kernel", [*make, "tinyconfig"])
+        with open(objects / ".config", "a") as config:
+            config.write(_options(name))
     output([*make, "olddefconfig"])
-    step("building the debug kernel (once; about 6 minutes on 2 cores)", [*make, "all"])
+    step(f"building the {name} kernel (the first time, 3 to 6 minutes on 2 cores)", [*make, "all"])
     output([*make, f"INSTALL_MOD_PATH={root}", "DEPMOD=/sbin/depmod", "modules_install"])
-    image = Kernel("debug", root).image
-    image.parent.mkdir()
-    shutil.copy(tree / "arch/x86/boot/bzImage", image)
+    image = Kernel(name, root).image
+    image.parent.mkdir(exist_ok=True)
+    shutil.copy(objects / "arch/x86/boot/bzImage", image)
 
 
 @cache
 def get(name: str) -> Kernel:
     """Return the kernel of that name, fetching or building it if the cache lacks it."""
     install(BUILD_PACKAGES)
-    root = CACHE / "kernels" / name
-    recipe = hashlib.sha256(DEBUG_CONFIG.read_bytes()).hexdigest() if name == "debug" else name
+    tree = with_ours() if name == BUILT_IN else None
+    root = (IN_TREE if tree else CACHE / "kernels") / name
+    recipe = _options(name) if name in ("debug", BUILT_IN) else name
     stamp = root / "ready"
-    if not stamp.exists() or stamp.read_text() != recipe:
+    fresh = not stamp.exists() or stamp.read_text() != recipe
+    if fresh:
         shutil.rmtree(root, ignore_errors=True)
         root.mkdir(parents=True)
-        if name == "debug":
-            _build_debug(root)
-        else:
-            _fetch_debian(name, root)
-        stamp.write_text(recipe)
+    if tree:
+        _build(name, tree, root)
+    elif fresh and name == "debug":
+        _build(name, source(), root)
+    elif fresh:
+        _fetch_debian(name, root)
+    stamp.write_text(recipe)
     return Kernel(name, root)
 
 

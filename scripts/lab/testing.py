@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import groupby
+from types import ModuleType
 
 from . import cluster
 from .guest import Hung
@@ -20,6 +21,7 @@ from .system import ROOT, LabError, say
 Test = Callable[..., None]
 
 SLOW_SECONDS = 5
+SUITES = ROOT / "tests/socket"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Setup:
     fabric: str = "rxe"
     parameters: str = ""
     by_default: bool = True  # if not, it runs when a pattern selects it
+    only: str = ""  # a tag without which a case is left to the other set-ups
+
+    def takes(self, needs: frozenset[str]) -> bool:
+        return set(self.only.split()) <= needs <= set(f"{self.tags} {self.only}".split())
 
     @property
     def kernels(self) -> tuple[str, str, str]:
@@ -46,11 +52,13 @@ def _with_stock(kernel: str) -> list[Setup]:
 
 OURS = "ours our-a our-b"
 SETUPS = [
-    Setup("debug", "debug", f"{OURS} roce wide full debug network"),
-    _with_stock("debug")[0],
+    Setup("debug", "debug", f"{OURS} roce wide full debug network cuts"),
+    Setup("debug-ours-stock", "debug", "mixed our-a roce wide debug", (0, 2, 1)),
+    Setup("debug-long", "debug", "roce", by_default=False, only="long"),
     Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1",
           by_default=False),
     Setup("debug-siw", "debug", f"{OURS} iwarp wide full debug", fabric="siw"),
+    Setup("debug-siw-cuts", "debug", "", fabric="siw", by_default=False, only="cuts"),
     Setup("debug-siw-small", "debug", f"{OURS} iwarp small", fabric="siw",
           parameters="small_limits=1", by_default=False),
     Setup("6.12", "6.12", f"{OURS} roce wide full timed once"),
@@ -157,12 +165,16 @@ def _leaves_nothing(a: Host, b: Host) -> None:
         host.dismantle()
 
 
+def load_suite(name: str) -> ModuleType:
+    if str(SUITES) not in sys.path:
+        sys.path.insert(0, str(SUITES))
+    return importlib.import_module(name)
+
+
 def _plan(patterns: Sequence[str]) -> list[tuple[Setup, list[Case]]]:
-    folder = ROOT / "tests/socket"
-    sys.path.insert(0, str(folder))
-    for path in sorted(folder.glob("test_*.py")):
-        importlib.import_module(path.stem)
-    plan = [(setup, [each for each in _cases if each.needs <= set(setup.tags.split())
+    for path in sorted(SUITES.glob("test_*.py")):
+        load_suite(path.stem)
+    plan = [(setup, [each for each in _cases if setup.takes(each.needs)
                      and selects(patterns, f"{setup.name}/{each.name}")])
             for setup in SETUPS if patterns or setup.by_default]
     return [(setup, cases) for setup, cases in plan if cases]

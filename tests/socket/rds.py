@@ -22,6 +22,7 @@ SUCCESS, REMOTE_ERROR, CANCELED, DROPPED, OTHER_ERROR = range(5)
 SIOCRDSSETTOS = 0x89e0
 SYSCTL = "/proc/sys/net/rds/ib"
 BACKENDS = ("frmr", "fmr")
+SHORT_SENDS = "u8 4 0xff at 28"  # for Host.drop(): the opcode of RoCE's one-packet SEND
 
 _seeds = itertools.count(1)
 _lanes = itertools.cycle(range(1, 256))

@@ -167,7 +167,7 @@ def key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
     until("the ack releases it", lambda: not a.pinned_pages(), 2)
 
 
-@case("ours full roce", backend=BACKENDS)
+@case("ours full", backend=BACKENDS)
 def close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
     long_grace(a)
     owner, _, _, _ = shared(a, b, backend)
@@ -289,7 +289,7 @@ def key_survives_a_flushed_registration(a, b, when):
     assert freed["ib_rdma_mr_8k_free"] >= grown["ib_frmr_replayed"]
 
 
-@case("ours full roce", backend=BACKENDS)
+@case("ours full", backend=BACKENDS)
 def key_of_a_cancelled_message_works(a, b, backend):
     owner, absent = pair(a, b, tos=fresh_lane())
     _, user = connected(a, a)
@@ -345,7 +345,7 @@ def key_is_not_reissued_by_a_new_device(a, b, fate):
         old |= new
 
 
-@case("ours full roce", backend=BACKENDS)
+@case("ours full", backend=BACKENDS)
 def pool_sizes_are_hard_limits(a, b, backend):
     reload(a, "rds_ib_mr_8k_pool_size=20 rds_ib_mr_1m_pool_size=4")
     long_grace(a)

@@ -112,7 +112,7 @@ def congested_port_holds_up_no_other(a, b, where):
     left.round_trip()
 
 
-@case("our-a roce")
+@case("our-a")
 def cancelled_messages_are_not_sent(a, b):
     tos = fresh_lane()
     left, right = pair(a, b, tos=tos)
@@ -126,7 +126,7 @@ def cancelled_messages_are_not_sent(a, b):
     assert right.has_nothing()
 
 
-@case("our-a roce wide")
+@case("our-a wide")
 def close_keeps_256_fragments(a, b):
     left, right = connected(a, b)
     b.cut()
@@ -271,7 +271,7 @@ def stock_is_held_off_at_the_cap(a, b):
     assert right.drain(700) == 700
 
 
-@case("once")
+@case("long")
 def stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
     left, right = connected(a, b, buffers=0)
     sent = []

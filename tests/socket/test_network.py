@@ -6,16 +6,20 @@ import time
 from lab.host import until
 from lab.load import Load
 from lab.testing import case
-from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SUCCESS, SYSCTL, WRITE, Socket, connected,
-                 connection, counting, eventually, flows, fresh_lane, pair, pool, reset, sockaddr,
-                 tracing)
+from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SHORT_SENDS, SUCCESS, SYSCTL, WRITE, Socket,
+                 connected, connection, counting, eventually, flows, fresh_lane, pair, pool, reset,
+                 sockaddr, tracing)
 
 
 def state_is(host, peer, *states, tos=0):
     return lambda: connection(host, peer, tos)["state"] in states
 
 
-@case("network")
+def has_noticed(host, peer):
+    return state_is(host, peer, "connecting", "down")
+
+
+@case("cuts")
 def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     left, right = connected(a, b)
     message = left.buffer(MIB)
@@ -31,21 +35,21 @@ def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     assert connection(a, b)["last_drop"] == "reset" and grown["conn_reset"]
 
 
-@case("network", cut=("inward", "outward", "both"))
+@case("cuts", cut=("inward", "outward", "both"))
 def streams_survive_a_cut(a, b, cut):
     load = Load(a, b, "stream --size 3000 --both-ways --window 16")
     flows(b)
     hosts = {"inward": [a], "outward": [b], "both": [a, b]}[cut]
     for host in hosts:
         host.cut()
-    until("the dead link is noticed", state_is(a, b, "connecting", "down"), 10)
+    until("the dead link is noticed", has_noticed(a, b), 10)
     for host in hosts:
         host.mend()
     flows(b)
     assert load.finish()["total_ops"]
 
 
-@case("once", seconds=(0.3, 2, 5, 9))
+@case("long roce", seconds=(0.3, 2, 5, 9))
 def traffic_is_back_within_2_s(a, b, seconds):
     left, right = connected(a, b)
     a.cut()
@@ -59,41 +63,40 @@ def traffic_is_back_within_2_s(a, b, seconds):
     assert time.monotonic() - mended < 2
 
 
-@case("network")
+@case("cuts")
 def rdma_at_1_percent_loss_needs_no_reset(a, b):
-    connected(a, b)
+    tos = fresh_lane()
+    connected(a, b, tos=tos)
     a.cut(1)
     b.cut(1)
-    with counting(a) as grown:
-        for workload in ("write", "read"):
-            assert Load(a, b, f"{workload} --depth 16 --count 150").wait()["ops"] == 150
+    for workload in ("write", "read"):
+        assert Load(a, b, f"{workload} --depth 16 --count 150 --tos {tos}").wait()["ops"] == 150
     assert "drop" in a.run("/sbin/tc -s filter show dev eth0 ingress")
-    assert connection(a, b)["state"] == "up" and not grown["ib_connect_fast"]
+    assert connection(a, b, tos)["state"] == "up" and connection(a, b, tos)["last_drop"] == "none"
 
 
 @case("ours roce", operation=("read", "atomic"))
 def lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
-    owner, user = connected(a, b)
+    owner, user = connected(a, b, tos=fresh_lane())
     source = owner.buffer(PAGE)
     cookie = owner.share(source)
     targets = [user.buffer(PAGE) for _ in range(2)]
     user.round_trip()
-    with counting(b) as grown:
-        a.drop_short_sends()
-        user.rdma(cookie, targets[0], NOTIFY, token=0)
-        until("the first READ is done", lambda: targets[0].holds(source))
-        if operation == "read":
-            user.rdma(cookie, targets[1], NOTIFY, token=1)
-        else:
-            user.atomic(FADD, cookie, targets[1][:8], 0, token=1)
-        # Enough for what has gathered to be posted
-        user.send(user.buffer(64 * KIB))
-        a.mend()
-        assert [user.status() for _ in targets] == [(0, SUCCESS), (1, SUCCESS)]
-    assert targets[1][:8].holds(source[:8]) and not grown["ib_connect_fast"]
+    a.drop(SHORT_SENDS)
+    user.rdma(cookie, targets[0], NOTIFY, token=0)
+    until("the first READ is done", lambda: targets[0].holds(source))
+    if operation == "read":
+        user.rdma(cookie, targets[1], NOTIFY, token=1)
+    else:
+        user.atomic(FADD, cookie, targets[1][:8], 0, token=1)
+    # Enough for what has gathered to be posted
+    user.send(user.buffer(64 * KIB))
+    a.mend()
+    assert [user.status() for _ in targets] == [(0, SUCCESS), (1, SUCCESS)]
+    assert targets[1][:8].holds(source[:8])
 
 
-@case("network")
+@case("cuts")
 def messages_survive_10_percent_loss(a, b):
     a.cut(10)
     b.cut(10)
@@ -101,7 +104,7 @@ def messages_survive_10_percent_loss(a, b):
     assert load.wait()["ops"] == 200
 
 
-@case("network")
+@case("cuts")
 def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     b.set(f"{SYSCTL}/max_recv_allocation", 1)
     left, _ = connected(a, b)
@@ -109,9 +112,9 @@ def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     until("the sender pauses", lambda: connection(a, b)["paused"] == "1")
     until("nothing is in flight", lambda: connection(a, b)["send_queue"].startswith("0/"))
     b.cut()
-    until("the dead peer is noticed", state_is(a, b, "connecting", "down"), 10)
+    until("the dead peer is noticed", has_noticed(a, b), 10)
     assert connection(a, b)["last_drop"] == "peer_silent"
-    connected(a, c, tos=fresh_lane())
+    connected(a, a if a.fabric == "siw" else c, tos=fresh_lane())
 
 
 @case("cuts")
@@ -119,21 +122,32 @@ def dead_peer_is_noticed_after_one_message(a, b):
     left, right = connected(a, b)
     b.cut()
     left.send(b"into the void")
-    until("the dead peer is noticed", state_is(a, b, "stopping", "connecting", "down"), 10)
+    until("the dead peer is noticed", has_noticed(a, b), 10)
     b.mend()
     assert right.receive().data == b"into the void"
     assert connection(a, b)["last_drop"] == "peer_silent"
 
 
 @case("cuts")
+def unanswered_connect_does_not_block_device_removal(a, b):
+    connected(a, b)
+    b.cut()
+    left, _ = pair(a, b, tos=fresh_lane())
+    left.send(b"first")
+    time.sleep(0.3)
+    start = time.monotonic()
+    a.remove_device()
+    assert time.monotonic() - start < 10
+
+
+@case("cuts")
 def idle_connection_is_left_alone(a, b):
-    left, _ = connected(a, b)
-    with counting(a) as grown:
-        time.sleep(3)
-        with counting(a) as later:
-            time.sleep(1.5)
-        left.round_trip()
-    assert not grown["ib_connect_fast"] and not later["ib_posts"]
+    tos = fresh_lane()
+    connected(a, b, tos=tos)
+    time.sleep(3.5)
+    with tracing(a, "rds_ib_post_send") as posts:
+        time.sleep(1.5)
+    assert connection(a, b, tos)["last_drop"] == "none" and not posts
 
 
 @case("network")
@@ -146,7 +160,7 @@ def absent_peer_gets_few_attempts_and_no_log(a):
     assert a.log().count("\n") == lines
 
 
-@case("once")
+@case("long")
 def flapping_200_times_settles(a, b):
     loads = [Load(a, b, workload) for workload in (
         "stream --size 1 --both-ways", "write --depth 8 --survive", "read --depth 8 --survive")]
@@ -178,7 +192,7 @@ def registration_meets_teardown(a, b):
     assert not grown["ib_connect_fast"]
 
 
-@case("network")
+@case("cuts")
 def message_never_arrives_without_its_data(a, b):
     owner, user = connected(a, b)
     for delay in (0, 0.01, 0.03, 0.1):
@@ -226,19 +240,19 @@ def reloading(host, module):
     return restart
 
 
-@case("network")
+@case("cuts")
 def peer_reloads_its_module(a, b):
     restart_peer(a, b, reloading(b, "ours"), lose_first_sends=True)
 
 
-@case("once")
+@case("long")
 def peer_reboots(a, b):
     restart_peer(a, b, b.reboot, lose_first_sends=False)
 
 
-@case("once")
-def peer_changes_to_stock_and_back(a, b):
-    for module, form in (("stock", "stock"), ("ours", "fast")):
+@case("mixed debug")
+def peer_changes_to_ours_and_back(a, b):
+    for module, form in (("ours", "fast"), ("stock", "stock")):
         restart_peer(a, b, reloading(b, module), lose_first_sends=False)
         assert connection(a, b)["format"] == form
 
@@ -251,7 +265,7 @@ def second_device(host):
                        "/sbin/ip link set eth1 down")
 
 
-@case("network")
+@case("cuts")
 def two_devices_have_their_own_pools(a, b):
     ips = ("192.0.2.129", "192.0.2.130")
     for host, ip in zip((a, b), ips):

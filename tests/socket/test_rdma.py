@@ -104,7 +104,7 @@ def frames_and_writes_are_fenced_after_reads(a, b):
     assert copy.holds(remote) and remote.holds(source)
 
 
-@case("our-b roce")
+@case("our-b")
 def no_notification_while_the_device_has_the_buffer(a, b):
     owner, user = connected(a, b)
     cookie = owner.share(owner.buffer(PAGE))
@@ -117,17 +117,18 @@ def no_notification_while_the_device_has_the_buffer(a, b):
     assert user.status() == (1, SUCCESS)
 
 
-@case("our-b roce")
+@case("our-b")
 def recverr_reports_a_failure_unasked(a, b):
     owner, user = connected(a, b, tos=fresh_lane())
     user.option(RECVERR, struct.pack("i", 1))
     user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
-    assert user.status() == (5, REMOTE_ERROR)
+    # An iWARP peer ends the connection without saying why.
+    assert user.status() == (5, DROPPED if b.fabric == "siw" else REMOTE_ERROR)
     user.round_trip()
     assert user.has_nothing()
 
 
-@case("ours roce")
+@case("ours")
 def reset_drops_operations_once_and_before_the_reconnect(a, b):
     owner, user = connected(a, b)
     target = owner.buffer(PAGE)
@@ -144,7 +145,7 @@ def reset_drops_operations_once_and_before_the_reconnect(a, b):
     assert target.is_intact() and user.has_nothing()
 
 
-@case("ours roce")
+@case("ours")
 def cancel_reports_a_queued_operation(a, b):
     owner, user = pair(a, b, tos=fresh_lane())
     target = owner.buffer(PAGE)
