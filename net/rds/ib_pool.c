@@ -100,8 +100,11 @@ u64 rds_ib_pool_last_release(struct rds_ib_pool *pool)
 {
 	u64 last;
 
+	/* Every close comes here, and most find nothing. */
+	if (!READ_ONCE(pool->stale))
+		return 0;
 	spin_lock_bh(&pool->lock);
-	last = pool->stale ? pool->releases : 0;
+	last = pool->releases;
 	spin_unlock_bh(&pool->lock);
 	return last;
 }
