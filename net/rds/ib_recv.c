@@ -168,6 +168,7 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 		frame->has_ping |= !hdr->h_dport;
 		acknowledge(ep, frame, &inc->core.i_hdr);
 		rx->inc = NULL;
+		WRITE_ONCE(rx->more_coming, frame->at + record->len < frame->len);
 		rds_ib_inc_deliver(inc);
 	}
 	return RDS_IB_OK;
@@ -244,6 +245,7 @@ static enum rds_ib_reason receive(struct rds_ib_endpoint *ep, struct frame *fram
 
 	rds_ib_buffer_claim(&rx->rq, frame->buffer, frame->len);
 	reason = take_frame(ep, frame);
+	WRITE_ONCE(rx->more_coming, false);
 
 	mutex_lock(&rx->lock);
 	if (ep->fast)

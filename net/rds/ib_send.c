@@ -69,11 +69,15 @@ static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 		set_bit(RDS_MSG_FLUSH, &rm->m_flags);
 }
 
-/* A program that sends while its socket has unread messages is working through a batch. */
-static void follow_burst(struct rds_ib_tx *tx, const struct rds_message *rm)
+/*
+ * A program that sends while its socket has unread messages, or while the rest
+ * of a frame is being delivered, is working through a batch.
+ */
+static void follow_burst(struct rds_ib_endpoint *ep, const struct rds_message *rm)
 {
 	const struct rds_sock *rs = READ_ONCE(rm->m_rs);
-	bool more = rs && !list_empty(&rs->rs_recv_queue);
+	bool more = rs && (!list_empty(&rs->rs_recv_queue) || READ_ONCE(ep->rx.more_coming));
+	struct rds_ib_tx *tx = &ep->tx;
 
 	tx->release |= tx->in_burst && !more;
 	tx->in_burst = more;
@@ -91,7 +95,7 @@ static int take(struct rds_connection *conn, struct rds_message *rm)
 	mutex_lock(&tx->lock);
 	if (can_take(tx)) {
 		enqueue(ep, rm);
-		follow_burst(tx, rm);
+		follow_burst(ep, rm);
 		tx->kick |= tx->release || !rds_ib_pump_gathers(tx);
 	} else {
 		rds_ib_count(tx_ring_full);
