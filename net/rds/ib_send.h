@@ -131,13 +131,7 @@ static inline u32 rds_ib_weight(const struct rds_message *rm)
 	       (rm->rdma.op_active ? rm->rdma.op_bytes : 0);
 }
 
-/* The transport's transmit operations */
-int rds_ib_xmit(struct rds_connection *conn, struct rds_message *rm, unsigned int hdr_off,
-		unsigned int sg, unsigned int off);
-int rds_ib_xmit_rdma(struct rds_connection *conn, struct rm_rdma_op *op);
-int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op);
-void rds_ib_xmit_complete(struct rds_conn_path *path);
-
+bool rds_ib_send_has_room(const struct rds_ib_tx *tx);
 void rds_ib_send_init(struct rds_ib_endpoint *ep);
 int rds_ib_send_alloc(struct rds_ib_endpoint *ep);
 void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks);

@@ -16,6 +16,7 @@
 #include "ib_listen.h"
 #include "ib_region.h"
 #include "ib_stats.h"
+#include "ib_xmit.h"
 
 static bool unloading;
 
