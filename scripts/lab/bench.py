@@ -121,17 +121,23 @@ def _compare_iwarp(chosen: list[Workload], boots: int, seconds: float) -> list[l
 
 
 def _among_many_connections(seconds: float) -> list[list[str]]:
-    """Time one connection alone, and then as one of 1,000 that are up."""
+    """Time one connection alone, then as one of 1,000 that are up, then all of those at once."""
     chosen = [workloads.STREAM_64, workloads.RPC_1]
+    addresses = [f"192.0.2.{10 + n}" for n in range(4)]
+    spread = " --sockets 1000 --lanes 250 --warmup 3" + "".join(
+        f" --local {address}" for address in addresses)
     samples = Samples()
     with (cluster.boot(["6.12"] * 2) as hosts,
           measure.transports(hosts[0], hosts[1], "ours", "ours")):
         _time(hosts, samples, "one", chosen * 3, seconds)
-        for address in (f"192.0.2.{10 + n}" for n in range(4)):
+        for address in addresses:
             hosts[0].run(f"/sbin/ip addr add {address}/25 dev eth0; sleep 1; rds-bench first "
                          f"--count 250 --local {address} --peer {hosts[1].address}")
         _time(hosts, samples, "many", chosen * 3, seconds)
-    return [[each.title, *(_number(samples.median(each, side)) for side in ("one", "many"))]
+        for each in chosen * 3:
+            samples[each, "all"].append(measure.rate(
+                hosts[0], hosts[1], Workload(each.title, each.arguments + spread), 3))
+    return [[each.title, *(_number(samples.median(each, side)) for side in ("one", "many", "all"))]
             for each in chosen]
 
 
@@ -168,8 +174,8 @@ def wide(words: list[str], boots: int, seconds: float) -> None:
                for machines, among in workloads.WIDE.items()
                if (chosen := among if machines.title in words else _choose(among, words))]
     if not words:
-        _print_table("Per second on one connection, medians of 3 runs",
-                     ("Workload", "Alone", "With 1,000 others up"),
+        _print_table("Per second, medians of 3 runs",
+                     ("Workload", "One connection", "One, with 1,000 others up", "1,000 at once"),
                      _among_many_connections(seconds))
     for machines, chosen, samples in results:
         _print_rates(f"{machines.title}: per second, medians of {boots} boots", chosen, samples)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Builds inside a kernel source tree, for configurations and machines that the lab does not boot."""
+"""Builds inside a kernel source tree, for configurations and machines that are not booted."""
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,8 +82,9 @@ def _check_symbols(build: Build) -> None:
 def _check(build: Build) -> None:
     compilers = [f"gcc-{build.triplet}"] if build.triplet else []
     install([*kernels.BUILD_PACKAGES, *kernels.SOURCE_PACKAGES, *compilers])
-    make: list[str | Path] = ["make", "-s", "-k", "-C", kernels.with_ours(), JOBS, f"O={build.folder}",
-                              f"ARCH={build.arch}", f"CROSS_COMPILE={build.prefix}"]
+    make: list[str | Path] = ["make", "-s", "-k", "-C", kernels.with_ours(), JOBS,
+                              f"O={build.folder}", f"ARCH={build.arch}",
+                              f"CROSS_COMPILE={build.prefix}"]
     _configure(build, make)
     # Without IPv6, net/ipv6 holds the few helpers that remain.
     folders = ["net/rds/", "net/ipv6/"] if "IPV6=n" in build.options else ["net/rds/"]

@@ -58,7 +58,7 @@ def _relocate(root: Path) -> None:
 def _headers_package(name: str, apt_options: list[str]) -> str:
     """The newest release of a series; for "older", the oldest 6.12 in Debian's backports."""
     if name == "older":
-        found = re.findall(r"^\S+\d-amd64$", output(
+        found: list[str] = re.findall(r"^\S+\d-amd64$", output(
             ["apt-cache", *apt_options, "pkgnames", "linux-headers-6.12."]), re.M)
     else:
         found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+", apt_options)

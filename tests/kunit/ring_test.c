@@ -403,8 +403,9 @@ static void link_delivers_and_settles(struct kunit *test)
 		assert_settled(test, &link->sides[0]);
 		assert_settled(test, &link->sides[1]);
 	}
-	KUNIT_EXPECT_EQ(test, link->widened, (c->backlog[0] && c->window[1] < RDS_IB_MAX_WINDOW) ||
-					     (c->backlog[1] && c->window[0] < RDS_IB_MAX_WINDOW));
+	KUNIT_EXPECT_EQ(test, link->widened,
+			(c->backlog[0] && c->window[1] < RDS_IB_MAX_WINDOW) ||
+			(c->backlog[1] && c->window[0] < RDS_IB_MAX_WINDOW));
 }
 
 static struct kunit_case ring_tests[] = {

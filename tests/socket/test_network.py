@@ -49,7 +49,7 @@ def streams_survive_a_cut(a, b, cut):
     assert load.finish()["total_ops"]
 
 
-@case("long roce", seconds=(0.3, 2, 5, 9))
+@case("long roce", seconds=(0.3, 2, 5, 9, 125))
 def traffic_is_back_within_2_s(a, b, seconds):
     left, right = connected(a, b)
     a.cut()
