@@ -17,8 +17,9 @@ SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO:
 OTHERS_SPLATS = re.compile(
     # The allocator announces a failure that a test has injected.
     r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
-    # siw takes a socket's lock with softirqs on, which shows when a busy listener closes.
-    r"WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe(?=(?:(?!</TASK>).)*inet_child_forget)"
+    # siw takes a socket's lock with softirqs on. Lockdep words that in two ways.
+    r"WARNING: (?:SOFTIRQ-safe -> SOFTIRQ-unsafe|possible irq lock inversion)"
+    r"(?=(?:(?!</TASK>).)*lock\((?:k-)?clock-AF_INET)"
     r"(?:(?!</TASK>).)*siw_\w+_llp_.*?</TASK>", re.S)
 # The iWARP CM forgets the requests that wait when their listener closes.
 OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
