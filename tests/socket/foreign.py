@@ -64,10 +64,11 @@ def siw_mishandles_a_closing_listener():
                     "-e sh -c \"cat /tmp/request; cat\"; done'")
 
         def shown():
-            a.run("for n in $(seq 5); do rmmod rds_rdma; /sbin/modprobe rds_rdma; sleep 1; done; "
-                  "echo scan >/sys/kernel/debug/kmemleak", 300)
-            leaks = a.run("cat /sys/kernel/debug/kmemleak")
-            print(bool(OTHERS_SPLATS.search(a.log())), bool(OTHERS_LEAKS.search(leaks)), flush=True)
+            # siw lists its records until the device goes. kmemleak needs two scans, 5 s apart.
+            leaks = a.run("""cd /sys/kernel/debug
+                for n in $(seq 8); do rmmod rds_rdma; /sbin/modprobe rds_rdma; sleep 1; done
+                rdma link del lab0; sleep 5; echo scan >kmemleak; echo scan >kmemleak
+                rdma link add lab0 type siw netdev eth0; cat kmemleak""", 300)
             return OTHERS_SPLATS.search(a.log()) and OTHERS_LEAKS.search(leaks)
         until("both reports have come", shown, 200)
 
