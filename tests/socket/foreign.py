@@ -4,11 +4,14 @@
 A check passes while the fault is there, so these are no part of CI.
 """
 import errno
+import shutil
 import time
 
-from lab import cluster
+from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import OTHERS_LEAKS, OTHERS_SPLATS, until
+from lab.system import step
+from lab.testing import SUITES
 from rds import FENCE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, connected, control
 from test_malformed import PORT
 from test_resources import each_failing_call, only_under
@@ -54,23 +57,41 @@ def rxe_stops_at_a_retransmitted_fence():
         assert not b.counters()["conn_reset"]
 
 
-def siw_mishandles_a_closing_listener():
+def request_for_ever(client, server):
+    """Ask for iWARP connections, without the cost of an RDMA program."""
+    client.shell.write("/tmp/request", b"MPA ID Req Frame\0\1\0\0")
+    client.undo.callback(client.shell.try_run, "killall -9 cat nc")
+    for _ in range(12):
+        client.spawn(f"sh -c 'while :; do nc {server.address} {PORT} "
+                     "-e sh -c \"cat /tmp/request; cat\"; done'")
+
+
+def siw_trips_lockdep():
     """Stock refuses iWARP peers, but it listens for them."""
     with cluster.boot(["debug", "6.12"], cpus=2) as (a, b):
         with_stock([a], "siw")
-        b.shell.write("/tmp/request", b"MPA ID Req Frame\0\1\0\0")
-        for _ in range(12):
-            b.spawn(f"sh -c 'while :; do nc {a.address} {PORT} "
-                    "-e sh -c \"cat /tmp/request; cat\"; done'")
+        request_for_ever(b, a)
 
-        def shown():
-            # siw lists its records until the device goes. kmemleak needs two scans, 5 s apart.
-            leaks = a.run("""cd /sys/kernel/debug
-                for n in $(seq 8); do rmmod rds_rdma; /sbin/modprobe rds_rdma; sleep 1; done
-                rdma link del lab0; sleep 5; echo scan >kmemleak; echo scan >kmemleak
-                rdma link add lab0 type siw netdev eth0; cat kmemleak""", 300)
-            return OTHERS_SPLATS.search(a.log()) and OTHERS_LEAKS.search(leaks)
-        until("both reports have come", shown, 200)
+        def reported():
+            a.run("rmmod rds_rdma; /sbin/modprobe rds_rdma; sleep 1")
+            return OTHERS_SPLATS.search(a.log())
+        until("lockdep reports", reported, 100)
+
+
+def closing_iwarp_listener_leaks_waiting_requests():
+    folder = image.BUILD / "slow_listener"
+    shutil.copytree(SUITES / "slow_listener", folder, dirs_exist_ok=True)
+    step("building a listener", ["make", "-C", kernels.get("debug").build, f"M={folder}"])
+    with cluster.boot(["debug", "6.12"]) as (a, b):
+        a.add_device("siw")
+        a.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
+        a.run("insmod /tmp/slow_listener.ko")
+        request_for_ever(b, a)
+        a.run("sleep 3; rmmod slow_listener")
+        # Until their sockets and the device go, the forgotten records can still be reached.
+        b.tidy()
+        assert OTHERS_LEAKS.search(a.run("""cd /sys/kernel/debug; sleep 2; rdma link del lab0
+            sleep 5; echo scan >kmemleak; echo scan >kmemleak; cat kmemleak"""))
 
 
 def siw_drops_its_listener_at_an_early_close():
@@ -88,4 +109,5 @@ def siw_drops_its_listener_at_an_early_close():
 def checks():
     return [(check.__name__, check) for check in (
         socket_layer_leaks_pins, rxe_stops_at_a_retransmitted_fence,
-        siw_drops_its_listener_at_an_early_close, siw_mishandles_a_closing_listener)]
+        siw_drops_its_listener_at_an_early_close, siw_trips_lockdep,
+        closing_iwarp_listener_leaks_waiting_requests)]
