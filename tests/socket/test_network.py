@@ -28,11 +28,11 @@ def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     with counting(a) as grown:
         reset(a, b)
         until("it is torn down", state_is(a, b, "connecting"), 3)
+    assert connection(a, b)["last_drop"] == "reset" and grown["conn_reset"]
     b.mend()
     assert all(right.receive().payload.holds(message) for _ in range(3))
     assert right.drain(1100) == 1100
     left.round_trip()
-    assert connection(a, b)["last_drop"] == "reset" and grown["conn_reset"]
 
 
 @case("cuts", cut=("inward", "outward", "both"))
@@ -123,9 +123,9 @@ def dead_peer_is_noticed_after_one_message(a, b):
     b.cut()
     left.send(b"into the void")
     until("the dead peer is noticed", has_noticed(a, b), 10)
+    assert connection(a, b)["last_drop"] == "peer_silent"
     b.mend()
     assert right.receive().data == b"into the void"
-    assert connection(a, b)["last_drop"] == "peer_silent"
 
 
 @case("cuts")
