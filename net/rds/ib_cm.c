@@ -19,6 +19,7 @@
 
 #define RESOLVE_TIMEOUT_MS	5000
 #define DEADLINE		HZ
+#define IWARP_DEADLINE		(9 * HZ / 2)
 #define LONGEST_ATTEMPT		(20 * HZ)
 #define RETRY_FOR_EVER		7U
 
@@ -105,10 +106,10 @@ static void agree(struct rds_ib_endpoint *ep, const struct rds_ib_offer *peer)
 	ep->conn->path->cp_conn->c_version = peer->version;
 }
 
-/* On iWARP it is TCP that tries again, as early as a new attempt would. */
+/* On iWARP it is TCP that tries again, at whole seconds, so the deadline falls between two. */
 static unsigned long deadline(const struct rdma_cm_id *id)
 {
-	return rdma_protocol_iwarp(id->device, id->port_num) ? LONGEST_ATTEMPT : DEADLINE;
+	return rdma_protocol_iwarp(id->device, id->port_num) ? IWARP_DEADLINE : DEADLINE;
 }
 
 static enum rds_ib_reason build(struct rds_ib_endpoint *ep)

@@ -258,11 +258,12 @@ def peer_changes_to_ours_and_back(a, b):
 
 
 def second_device(host):
+    # First, or the new card would answer for the old one's address.
+    host.set("/proc/sys/net/ipv4/conf/all/arp_ignore", 1)
     host.run("/sbin/ip link set eth1 mtu 9000 up; "
              f"rdma link add lab1 type {host.fabric} netdev eth1")
-    host.set("/proc/sys/net/ipv4/conf/all/arp_ignore", 1)
     host.undo.callback(host.run, "rdma link del lab1; /sbin/ip addr flush eth1; "
-                       "/sbin/ip link set eth1 down")
+                       "/sbin/ip link set eth1 down; /sbin/ip neigh flush all")
 
 
 @case("cuts")
