@@ -95,8 +95,9 @@ class Soak:
 
 def reload_under_fire(victim: Host, senders: list[Host], times: int) -> None:
     """The senders ping the victim without end, so it is busy although it has no socket."""
+    # An unload may take a pong with it, so they soon give up on each and send more.
     for host in senders:
-        host.spawn(f"sh -c 'while :; do rds-bench first --count 3 --timeout 60 "
+        host.spawn(f"sh -c 'while :; do rds-bench first --count 3 --timeout 3 "
                    f"--local {host.address} --peer {victim.address}; done'")
     for _ in range(times):
         before = victim.counters()["recv_ping"]

@@ -52,8 +52,9 @@ def _with_stock(kernel: str) -> list[Setup]:
 
 OURS = "ours our-a our-b"
 SETUPS = [
-    Setup("debug", "debug", f"{OURS} roce wide full debug network cuts"),
+    Setup("debug", "debug", f"{OURS} roce wide full debug network"),
     Setup("debug-ours-stock", "debug", "mixed our-a roce wide debug", (0, 2, 1)),
+    Setup("debug-cuts", "debug", "", by_default=False, only="cuts"),
     Setup("debug-long", "debug", "roce", by_default=False, only="long"),
     Setup("debug-small", "debug", f"{OURS} roce small faults", parameters="small_limits=1",
           by_default=False),

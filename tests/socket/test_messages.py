@@ -11,7 +11,7 @@ from lab.load import Load
 from lab.testing import case
 from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, connection,
                  counting, eventually, flows, fresh_lane, ours, pair, raises, reset, settle,
-                 sockaddr)
+                 sockaddr, tracing)
 
 SIZES = (0, 1, 47, 48, 49, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192, 12345, 65488, 65535,
          65536, 65537, 300001, MIB - 1, MIB)
@@ -47,13 +47,14 @@ def format_is_fast_only_between_ours(a, b):
 
 @case("ours roce")
 def messages_behind_one_in_flight_share_a_frame(a, b):
-    left, right = connected(a, b)
+    left, right = connected(a, b, tos=fresh_lane())
     b.cut()
-    with counting(a) as grown:
+    with tracing(a, "rds_ib_post_send") as posts:
         assert left.send_many(40, b"x" * 64) == 40
         b.mend()
         assert right.drain(40) == 40
-    assert 1 <= grown["ib_tx_frames"] <= 3
+    # Other connections may be giving back their windows, in bare headers.
+    assert 1 <= sum(int(post["len"]) > 48 for _, _, post in posts) <= 3
 
 
 @case()

@@ -68,8 +68,9 @@ def stocks_settings_work(a, b, c):
         name, value = setting.split(":")
         a.set(f"{SYSCTL}/{name}", value)
     assert pool(a, "1m")["limit"] == 4096
-    connected(a, c)
-    row = connection(a, c)
+    tos = fresh_lane()  # c may have dialled its old lanes before the settings were made
+    connected(a, c, tos=tos)
+    row = connection(a, c, tos)
     assert row["send_queue"].endswith("/256") and row["recv_queue"].endswith("/1024")
 
 
@@ -115,6 +116,8 @@ def documented_names_are_the_modules(a, b):
 
 def free_memory(host):
     """In bytes, counting the pages that CPUs keep for themselves."""
+    # Or the kernel would now and then fill the agents' memory up to huge pages.
+    host.set("/sys/kernel/mm/transparent_hugepage/khugepaged/max_ptes_none", 0)
     host.pinned_pages()
     zones = host.shell.read("/proc/zoneinfo")
     return PAGE * sum(map(int, re.findall(r"(?:pages free|count:) +(\d+)", zones)))

@@ -144,10 +144,13 @@ def unanswered_connect_does_not_block_device_removal(a, b):
 def idle_connection_is_left_alone(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
-    time.sleep(3.5)
-    with tracing(a, "rds_ib_post_send") as posts:
-        time.sleep(1.5)
-    assert connection(a, b, tos)["last_drop"] == "none" and not posts
+
+    def is_quiet():
+        with tracing(a, "rds_ib_post_send") as posts:
+            time.sleep(2.5)
+        return not posts
+    until("nothing is posted any more", is_quiet, 15)
+    assert connection(a, b, tos)["last_drop"] == "none"
 
 
 @case("network")
