@@ -144,6 +144,7 @@ def idle_connection_holds_at_most_1_mib(a, b):
 @case("once")
 def unread_message_of_64_bytes_holds_at_most_512(a, b):
     left, right = connected(a, b)
+    time.sleep(3)  # for lanes that are redialled after an earlier test's reload
     before = free_memory(b)
     assert left.send_many(50000, bytes(64)) == 50000
     until("all have arrived", lambda: connection(b, a)["unread"] == "50000")
