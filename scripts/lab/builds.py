@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from . import kernels
-from .system import JOBS, LabError, install, output, step
+from .system import LabError, install, output, step
 
 # WERROR: an object that drew a warning would otherwise pass the next run, from the cache.
 COMMON = "WERROR=y SMP=y MODULES=y NET=y INET=y INFINIBAND_ADDR_TRANS=y"
@@ -49,18 +49,15 @@ BUILDS = (
 )
 
 
-def _configure(build: Build, make: list[str | Path]) -> None:
+def _configure(build: Build) -> list[str | Path]:
     wanted = [f"CONFIG_{option}" for option in f"{COMMON} {build.options}".split()]
-    config, stamp = build.folder / ".config", build.folder / "options"
-    if not stamp.exists() or stamp.read_text().split() != wanted:
-        step(f"configuring {build.name}", [*make, "tinyconfig"])
-        config.write_text(config.read_text() + "\n".join(wanted) + "\n")
-        stamp.write_text("\n".join(wanted))
-    output([*make, "olddefconfig"])
-    got = re.sub(r"# (\w+) is not set", r"\1=n", config.read_text()).split()
+    make = kernels.configure(kernels.with_ours(), build.folder, wanted, "-s", "-k",
+                             f"ARCH={build.arch}", f"CROSS_COMPILE={build.prefix}")
+    got = re.sub(r"# (\w+) is not set", r"\1=n", (build.folder / ".config").read_text()).split()
     refused = [option for option in wanted if option not in got]
     if refused:
         raise LabError(f"{build.name}: Kconfig refused {' '.join(refused)}")
+    return make
 
 
 def _symbols(build: Build, which: str, objects: list[Path]) -> set[str]:
@@ -80,12 +77,9 @@ def _check_symbols(build: Build) -> None:
 
 
 def _check(build: Build) -> None:
-    compilers = [f"gcc-{build.triplet}"] if build.triplet else []
-    install([*kernels.BUILD_PACKAGES, *kernels.SOURCE_PACKAGES, *compilers])
-    make: list[str | Path] = ["make", "-s", "-k", "-C", kernels.with_ours(), JOBS,
-                              f"O={build.folder}", f"ARCH={build.arch}",
-                              f"CROSS_COMPILE={build.prefix}"]
-    _configure(build, make)
+    if build.triplet:
+        install([f"gcc-{build.triplet}"])
+    make = _configure(build)
     # Without IPv6, net/ipv6 holds the few helpers that remain.
     folders = ["net/rds/", "net/ipv6/"] if "IPV6=n" in build.options else ["net/rds/"]
     step(f"building {build.name}", [*make, *folders])

@@ -21,6 +21,8 @@ MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32
 HOST_FILES = {"/bin/busybox": "bin/busybox", "/sbin/modprobe": "sbin/modprobe",
               "/sbin/depmod": "sbin/depmod", "/bin/ip": "sbin/ip",
               "/sbin/tc": "sbin/tc", "/usr/bin/rdma": "sbin/rdma", "/usr/bin/qperf": "lab/qperf"}
+# Debian ships no siw, and the older kernel's rxe can crash at a reset: see docs/limits.md.
+NEWEST_PROVIDERS = {"6.12": "siw", "older": "rxe"}
 DEBUG_OPTIONS = "OPTIONS=FAULT_INJECTION KUNIT_TEST"
 
 
@@ -68,8 +70,9 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     folder = root / "lib/modules" / kernel.release
     for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
         _copy(kernel.modules / name, folder / name)
-    if kernel.name == "6.12":
-        _copy(kernels.soft_iwarp(kernel), folder / "extra/siw.ko")
+    if kernel.name in NEWEST_PROVIDERS:
+        module = kernels.provider(kernel, NEWEST_PROVIDERS[kernel.name])
+        _copy(module, folder / "updates" / module.name)
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 

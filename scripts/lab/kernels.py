@@ -2,6 +2,7 @@
 """The kernels that the lab boots, fetched or built once and kept in the cache."""
 import re
 import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -68,7 +69,8 @@ def _headers_package(name: str, apt_options: list[str]) -> str:
     return min(found, key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
 
 
-def _fetch_debian(name: str, root: Path) -> None:
+def _fetch_debian(kernel: Kernel) -> None:
+    name, root = kernel.name, kernel.root
     refresh_package_lists()
     apt_options = backports() if name == "older" else []
     headers = _headers_package(name, apt_options)
@@ -78,7 +80,7 @@ def _fetch_debian(name: str, root: Path) -> None:
         shutil.copytree(root / "usr/lib/modules", root / "lib/modules", symlinks=True,
                         dirs_exist_ok=True, copy_function=shutil.move)
     _relocate(root)
-    output(["/sbin/depmod", "-b", root, Kernel(name, root).release])
+    output(["/sbin/depmod", "-b", root, kernel.release])
 
 
 @cache
@@ -110,55 +112,66 @@ def with_ours() -> Path:
     return tree
 
 
+def configure(tree: Path, objects: Path, options: Sequence[str], *flags: str) -> list[str | Path]:
+    """Set options on top of tinyconfig, and return the command that builds with them."""
+    install([*BUILD_PACKAGES, *SOURCE_PACKAGES])
+    make: list[str | Path] = ["make", "-C", tree, f"O={objects}", JOBS, *flags]
+    stamp = objects / "options"
+    if not stamp.exists() or stamp.read_text().splitlines() != list(options):
+        step(f"configuring {objects.relative_to(CACHE)}", [*make, "tinyconfig"])
+        with open(objects / ".config", "a") as config:
+            config.writelines(f"{option}\n" for option in options)
+        stamp.write_text("\n".join(options))
+    output([*make, "olddefconfig"])
+    return make
+
+
 def _options(name: str) -> str:
     return "".join(Path(__file__).with_name(f"{part}.config").read_text()
                    for part in ("guest", name))
 
 
-def _build(name: str, tree: Path, root: Path) -> None:
-    install(SOURCE_PACKAGES)
-    objects = root / "tree"
-    make: list[str | Path] = ["make", "-C", tree, f"O={objects}", JOBS]
-    if not (objects / "vmlinux").exists():
-        step(f"configuring the {name} kernel", [*make, "tinyconfig"])
-        with open(objects / ".config", "a") as config:
-            config.write(_options(name))
-    output([*make, "olddefconfig"])
-    step(f"building the {name} kernel (the first time, 3 to 6 minutes on 2 cores)", [*make, "all"])
-    output([*make, f"INSTALL_MOD_PATH={root}", "DEPMOD=/sbin/depmod", "modules_install"])
-    image = Kernel(name, root).image
-    image.parent.mkdir(exist_ok=True)
-    shutil.copy(objects / "arch/x86/boot/bzImage", image)
+def _build(kernel: Kernel, tree: Path) -> None:
+    objects = kernel.root / "tree"
+    make = configure(tree, objects, _options(kernel.name).splitlines())
+    step(f"building the {kernel.name} kernel (the first time, 3 to 6 minutes on 2 cores)",
+         [*make, "all"])
+    output([*make, f"INSTALL_MOD_PATH={kernel.root}", "DEPMOD=/sbin/depmod", "modules_install"])
+    kernel.image.parent.mkdir(exist_ok=True)
+    shutil.copy(objects / "arch/x86/boot/bzImage", kernel.image)
+
+
+def _cached(name: str, recipe: str, make: Callable[[Kernel], None]) -> Kernel:
+    """Make a kernel afresh, unless the cache has it whole and from the same recipe."""
+    kernel = Kernel(name, CACHE / "kernels" / name)
+    stamp = kernel.root / "ready"
+    if not stamp.exists() or stamp.read_text() != recipe:
+        shutil.rmtree(kernel.root, ignore_errors=True)
+        kernel.root.mkdir(parents=True)
+        make(kernel)
+        stamp.write_text(recipe)
+    return kernel
 
 
 @cache
 def get(name: str) -> Kernel:
     """Return the kernel of that name, fetching or building it if the cache lacks it."""
     install(BUILD_PACKAGES)
-    tree = with_ours() if name == BUILT_IN else None
-    root = (IN_TREE if tree else CACHE / "kernels") / name
-    recipe = _options(name) if name in ("debug", BUILT_IN) else name
-    stamp = root / "ready"
-    fresh = not stamp.exists() or stamp.read_text() != recipe
-    if fresh:
-        shutil.rmtree(root, ignore_errors=True)
-        root.mkdir(parents=True)
-    if tree:
-        _build(name, tree, root)
-    elif fresh and name == "debug":
-        _build(name, source(), root)
-    elif fresh:
-        _fetch_debian(name, root)
-    stamp.write_text(recipe)
-    return Kernel(name, root)
+    if name == BUILT_IN:  # built each time, since our code changes
+        kernel = Kernel(name, IN_TREE / name)
+        _build(kernel, with_ours())
+        return kernel
+    if name == "debug":
+        return _cached(name, _options(name), lambda kernel: _build(kernel, source()))
+    return _cached(name, name, _fetch_debian)
 
 
-def soft_iwarp(kernel: Kernel) -> Path:
-    """Return siw.ko for Debian's 6.12, which ships without it."""
-    folder = kernel.root / "siw"
-    if not (folder / "siw.ko").exists():
-        shutil.copytree(source() / "drivers/infiniband/sw/siw", folder, dirs_exist_ok=True)
-        step("building soft-iWARP",
-             ["make", "-C", kernel.build, JOBS, f"M={folder}", "CONFIG_RDMA_SIW=m", "modules"])
-        output(["strip", "--strip-debug", folder / "siw.ko"])
-    return folder / "siw.ko"
+def provider(kernel: Kernel, name: str) -> Path:
+    """Return the module of rxe or siw, built from the newest source for one of Debian's kernels."""
+    folder = kernel.root / name
+    if not any(folder.glob("*.ko")):
+        shutil.copytree(source() / "drivers/infiniband/sw" / name, folder, dirs_exist_ok=True)
+        step(f"building {name} for {kernel.release}",
+             ["make", "-C", kernel.build, JOBS, f"M={folder}", f"CONFIG_RDMA_{name.upper()}=m"])
+        output(["strip", "--strip-debug", *folder.glob("*.ko")])
+    return next(folder.glob("*.ko"))

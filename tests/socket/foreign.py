@@ -6,11 +6,12 @@ A check passes while the fault is there, so these are no part of CI.
 import errno
 import shutil
 import time
+from contextlib import suppress
 
 from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import OTHERS_LEAKS, OTHERS_SPLATS, until
-from lab.system import step
+from lab.system import LabError, step
 from lab.testing import SUITES
 from rds import FENCE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, connected, control
 from test_malformed import PORT
@@ -55,6 +56,22 @@ def rxe_stops_at_a_retransmitted_fence():
         time.sleep(15)
         assert targets[0].holds(source) and owner.has_nothing()
         assert not b.counters()["conn_reset"]
+
+
+def older_rxe_crashes_at_a_disconnect():
+    """Between RDMA programs, whose receiver hangs up in the middle of a stream."""
+    with suppress(LabError), cluster.boot(["older"] * 2, cpus=2) as (a, b):
+        a.run("/sbin/modprobe -a udp_tunnel ip6_udp_tunnel; "
+              "insmod $(find /lib/modules/*/kernel -name rdma_rxe.ko)")
+        for host in (a, b):
+            host.add_device("rxe")
+        for port in range(PORT, PORT + 4):
+            for host, script in ((a, f"accept {a.address} {port} - expect:4"),
+                                 (b, f"connect {b.address} {a.address} {port} - "
+                                     + "send:+8192 " * 60)):
+                host.spawn(f"sh -c 'while :; do rds-peer {script}; done'")
+        until("it crashes", lambda: "RIP: " in a.log(), 300)
+    assert "RIP: 0010:copy_data" in a.log()
 
 
 def request_for_ever(client, server):
@@ -109,5 +126,5 @@ def siw_drops_its_listener_at_an_early_close():
 def checks():
     return [(check.__name__, check) for check in (
         socket_layer_leaks_pins, rxe_stops_at_a_retransmitted_fence,
-        siw_drops_its_listener_at_an_early_close, siw_trips_lockdep,
-        closing_iwarp_listener_leaks_waiting_requests)]
+        older_rxe_crashes_at_a_disconnect, siw_drops_its_listener_at_an_early_close,
+        siw_trips_lockdep, closing_iwarp_listener_leaks_waiting_requests)]
