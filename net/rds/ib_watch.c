@@ -16,18 +16,25 @@
 #define PATIENCE_IWARP	6
 #define PATIENCE	60
 
+/* Soft-iWARP overlooks a greeting that comes during its accept, until more bytes follow. */
+static bool awaits_greeting(const struct rds_ib_endpoint *ep)
+{
+	return !ep->passive && !ep->tx.credits.peer_window;
+}
+
 /* An iWARP device completes a SEND once TCP has it, so there an ack is still to come. */
 static bool awaits_peer(const struct rds_ib_endpoint *ep)
 {
 	const struct rds_ib_tx *tx = &ep->tx;
 
-	return rds_ib_pump_has_work(tx) || (ep->dev->iwarp && tx->sent_seq > tx->acked_seq);
+	return rds_ib_pump_has_work(tx) || awaits_greeting(ep) ||
+	       (ep->dev->iwarp && tx->sent_seq > tx->acked_seq);
 }
 
 /* Where a completion proves arrival, an empty WRITE will do, which needs no credit and no key. */
 static void probe(struct rds_ib_endpoint *ep)
 {
-	if (ep->dev->iwarp)
+	if (ep->dev->iwarp && !awaits_greeting(ep))
 		ep->tx.probe_due = true;
 	else if (rds_ib_sq_idle(&ep->tx.sq))
 		rds_ib_sq_add(&ep->tx.sq, IB_WR_RDMA_WRITE);
