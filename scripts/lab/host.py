@@ -177,6 +177,10 @@ class Host:
         """Read one of our files in debugfs."""
         return [fields(line) for line in self.shell.read(f"{DEBUGFS}/{name}").splitlines()]
 
+    def first_connections(self) -> str:
+        """For the report of a failure, which may have come from a reset."""
+        return self.shell.try_run(f"head -n 4 {DEBUGFS}/connections")[1]
+
     def info(self, option: int) -> bytes:
         """Ask the socket layer what rds-info would."""
         shell = self.shell

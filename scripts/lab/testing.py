@@ -149,6 +149,10 @@ def _run_case(test: Test, hosts: list[Host]) -> None:
             # The guests are out of step, and an error in tidying would hide this one.
             stack.pop_all()
             raise
+        except (AssertionError, OSError, LabError) as error:
+            for host in hosts[:count]:
+                error.add_note(f"host {host.name}: {host.first_connections()}")
+            raise
 
 
 def _steps(setup: Setup, cases: list[Case], hosts: list[Host]) -> Iterator[tuple[str, Test]]:

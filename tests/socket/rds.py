@@ -265,7 +265,8 @@ class Socket:
     def transfer(self, cookie, buffers, flags, offset=0):
         """Do an operation that must succeed, and see its message arrive."""
         self.rdma(cookie, buffers, flags | NOTIFY, offset, token=7)
-        assert self.status() == (7, SUCCESS)
+        status = self.status()
+        assert status == (7, SUCCESS), status
         assert self.peer.receive().data == b"done"
 
     def can_write(self, cookie, target):

@@ -105,6 +105,8 @@ def registration_allocations(a, b, backend):
         assert result in (0, -errno.ENOMEM, -errno.EAGAIN), result
         if not result:
             assert backend == "fmr" or user.receive().cookie
+            # The module's own fault points count too, and one resets the QP behind the message.
+            owner.round_trip()
             assert user.can_write(cookie.words()[0], target)
             owner.free_mr(cookie.words()[0], INVALIDATE)
         assert not a.pinned_pages()
