@@ -27,13 +27,10 @@
 static unsigned long last_success;
 
 /* In a storm of connects the peer is slow, not gone; starting again would add to it. */
-static void on_deadline(struct work_struct *work)
+static void expire_locked(struct rds_ib_endpoint *ep)
 {
-	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, deadline.work);
 	unsigned long progress = READ_ONCE(last_success);
 
-	if (READ_ONCE(ep->facts.established))
-		return;
 	if (time_in_range(jiffies, progress, progress + DEADLINE / 2) &&
 	    time_before(jiffies, ep->born + LONGEST_ATTEMPT)) {
 		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE / 2);
@@ -41,6 +38,17 @@ static void on_deadline(struct work_struct *work)
 	}
 	rds_ib_count(connect_timeouts);
 	rds_ib_endpoint_fail(ep, RDS_IB_TIMED_OUT);
+}
+
+static void on_deadline(struct work_struct *work)
+{
+	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, deadline.work);
+	struct rds_conn_path *path = ep->conn->path;
+
+	mutex_lock(&path->cp_cm_lock);
+	if (!ep->facts.established)
+		expire_locked(ep);
+	mutex_unlock(&path->cp_cm_lock);
 }
 
 /**
@@ -193,6 +201,7 @@ static void note_facts(struct rds_ib_endpoint *ep)
 
 	rdma_read_gids(ep->cm_id, &ep->facts.local_gid, &ep->facts.peer_gid);
 	ep->facts.service_level = route ? route->sl : 0;
+	ep->facts.up_since = jiffies;
 	WRITE_ONCE(ep->facts.established, true);
 	WRITE_ONCE(last_success, jiffies);
 	if (ep->fast)

@@ -24,7 +24,7 @@
  * @stopped: only the memory is left
  * @awaited: the socket layer is shutting it down; under cp_cm_lock
  * @rcu: see rds_ib_conn.ep
- * @facts: for rds-info; valid while the path is up
+ * @facts: noted, under cp_cm_lock, when the path comes up
  * @tx: the sending half
  * @rx: the receiving half
  */
@@ -52,6 +52,7 @@ struct rds_ib_endpoint {
 		union ib_gid peer_gid;
 		u8 service_level;
 		bool established;
+		unsigned long up_since;
 	} facts;
 
 	struct rds_ib_tx tx;

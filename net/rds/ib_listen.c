@@ -16,6 +16,7 @@
 #include "ib_trace.h"
 
 #define BACKLOG		1024
+#define CROSSING_TIME	HZ
 
 static struct listener {
 	sa_family_t family;
@@ -71,6 +72,9 @@ static enum rds_ib_reason make_way(struct rds_ib_conn *ic, const struct rds_ib_o
 		return RDS_IB_DISCONNECTED;
 	if (!ep)
 		return RDS_IB_OK;
+	/* The peer may have given this request up for ours. If not, it comes again. */
+	if (state == RDS_CONN_UP && time_before(jiffies, ep->facts.up_since + CROSSING_TIME))
+		return RDS_IB_STALE;
 	/* The peer has lost what we still have. It will try again. */
 	if (state == RDS_CONN_UP || ep->passive) {
 		rds_ib_count(listen_closed_stale);

@@ -371,7 +371,7 @@ void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
 	struct rds_ib_tx *tx = &ep->tx;
 
 	lockdep_assert_held(&tx->lock);
-	if (!tx->open)
+	if (!tx->open || rds_ib_endpoint_failed(ep))
 		return;
 	post_all(ep, release);
 	if (tx->next == tx->queue.tail && tx->ack_expected <= tx->ack_sent) {

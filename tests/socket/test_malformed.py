@@ -113,6 +113,22 @@ def cause_is_logged(a, b):
 
 
 @case("network")
+def request_ends_a_connection_only_after_its_first_second(a, b):
+    tos = fresh_lane()
+    request = f"rds-peer connect {b.address} {a.address} {PORT} {offer(b.address, a.address, tos)}"
+
+    def is_ended():
+        b.run(request)
+        return connection(a, b, tos)["last_drop"] == "stale"
+    with tracing(a, "rds_ib_conn_up", "rds_ib_conn_drop") as hits:
+        connected(a, b, tos=tos)
+        until("a request ends it", is_ended)
+    times = [seconds for seconds, _, hit in hits if hit["conn"] == connection(a, b, tos)["id"]
+             and hit.get("reason", "stale") == "stale"]
+    assert times[1] - times[0] > 0.9
+
+
+@case("network")
 def connections_are_limited_but_known_peers_return(a, b):
     left, _ = connected(a, b)
     a.set(f"{SYSCTL}/max_connections", 1)
