@@ -64,7 +64,7 @@ static void close_frame(struct rds_ib_endpoint *ep)
 	if (tx->frame.len) {
 		struct ib_send_wr *wr;
 
-		tx->sq.mark.staged = tx->frame.stage.tail;
+		tx->sq.mark.staged = tx->frame.stage.ring.tail;
 		wr = &rds_ib_sq_add(&tx->sq, IB_WR_SEND)->wr;
 		rds_ib_frame_finish(&tx->frame, wr);
 		rds_ib_sq_fence(&tx->sq, wr);
@@ -81,7 +81,7 @@ static bool post_control(struct rds_ib_endpoint *ep, struct rds_header *hdr)
 	struct rds_ib_tx *tx = &ep->tx;
 
 	if (!rds_ib_credits_allow_control(&tx->credits) || !rds_ib_sq_room(&tx->sq) ||
-	    !rds_ib_frame_can_copy(&tx->frame, sizeof(*hdr)))
+	    !rds_ib_frame_reserve(&tx->frame, sizeof(*hdr)))
 		return false;
 	if (rds_ib_pump_owes_ack(tx))
 		rds_ib_count(ack_sent);
@@ -128,7 +128,7 @@ static bool post_map_piece(struct rds_ib_endpoint *ep)
 	};
 	struct rds_ib_tx *tx = &ep->tx;
 
-	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr) + RDS_IB_CHUNK))
+	if (!rds_ib_frame_reserve(&tx->frame, sizeof(hdr) + RDS_IB_CHUNK))
 		return false;
 	if (!tx->map_offset)
 		tx->map_due = false;
@@ -167,7 +167,7 @@ static bool add_copied(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
 	u32 len = rds_ib_payload_len(entry->rm);
 	void *bytes;
 
-	if (!rds_ib_frame_can_copy(&tx->frame, RDS_IB_HDR_SIZE + len))
+	if (!rds_ib_frame_reserve(&tx->frame, RDS_IB_HDR_SIZE + len))
 		return false;
 	add_message_header(tx, entry);
 	if (len) {
@@ -196,7 +196,7 @@ static bool add_receipt_request(struct rds_ib_tx *tx, const struct rds_message *
 {
 	struct rds_header hdr = receipt_request(rds_ib_seq(rm));
 
-	if (!rds_ib_frame_can_copy(&tx->frame, sizeof(hdr)))
+	if (!rds_ib_frame_reserve(&tx->frame, sizeof(hdr)))
 		return false;
 	add_header(tx, &hdr);
 	return true;

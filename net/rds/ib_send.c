@@ -61,7 +61,7 @@ static void complete_before(struct rds_ib_tx *tx, u32 count)
 		return;
 	mark = rds_ib_sq_complete(&tx->sq, count);
 	tx->done = mark->entries;
-	tx->frame.stage.head = mark->staged;
+	tx->frame.stage.ring.head = mark->staged;
 	tx->ops.sink_ring.head = mark->sinks;
 }
 
@@ -260,7 +260,7 @@ void rds_ib_send_free(struct rds_ib_endpoint *ep)
 	/* Their keys let the peer write into the messages' buffers. */
 	rds_ib_sinks_free(&tx->ops);
 	rds_ib_retire_all(ep);
-	rds_ib_frame_free(&tx->frame);
+	rds_ib_stage_free(&tx->frame.stage);
 	rds_ib_sq_free(&tx->sq);
 	kvfree(tx->entries);
 }

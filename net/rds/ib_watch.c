@@ -4,7 +4,7 @@
  *
  * It finds what no completion would: a peer that has died while we wait for it,
  * a TCP connection that swallows our frames, a send queue that stands still,
- * and a wide window that is no longer needed.
+ * and memory for a load that is over.
  *
  * Only the fast format is watched. Stock holds a sender off by an empty receive
  * queue, for as long as it likes.
@@ -58,8 +58,10 @@ static void look_locked(struct rds_ib_endpoint *ep)
 	}
 	if (in_doubt)
 		probe(ep);
-	if (progress < tx->credits.peer_window)
+	if (progress < tx->credits.peer_window) {
 		tx->credits.wide = false;
+		rds_ib_stage_trim(&tx->frame.stage);
+	}
 	rds_ib_pump(ep, false);
 }
 
@@ -84,7 +86,9 @@ void rds_ib_watch_keep(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 
-	if (ep->fast && !delayed_work_pending(&tx->watch.work) &&
-	    (!rds_ib_sq_idle(&tx->sq) || awaits_peer(ep) || tx->credits.wide))
+	if (!ep->fast || delayed_work_pending(&tx->watch.work))
+		return;
+	if (!rds_ib_sq_idle(&tx->sq) || awaits_peer(ep) || tx->credits.wide ||
+	    rds_ib_stage_has_grown(&tx->frame.stage))
 		queue_delayed_work(rds_ib_wq, &tx->watch.work, INTERVAL);
 }
