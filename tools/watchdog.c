@@ -16,6 +16,7 @@
 #include "util.h"
 #include "watchdog.h"
 
+#define NS_PER_S	(1000 * NS_PER_MS)
 #define TICK_US		50000
 
 static atomic_bool tick_due;
@@ -34,7 +35,7 @@ __u64 clock_ns(void)
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 * NS_PER_MS + now.tv_nsec;
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
 void nap(void)
