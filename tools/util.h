@@ -14,7 +14,7 @@
 #define fail(...)	fail_with(1, __VA_ARGS__)
 #define fail_usage(...)	fail_with(EXIT_USAGE, __VA_ARGS__)
 
-[[gnu::format(printf, 2, 3)]]
+__attribute__((format(printf, 2, 3)))
 noreturn void fail_with(int status, const char *format, ...);
 /* Has @hook called, once, with the text of a failure before the exit. */
 void on_failure(void (*hook)(const char *text));
