@@ -53,6 +53,7 @@ int main(int argc, char **argv)
 {
 	struct sockaddr_in local, server;
 	uint32_t written;
+	ssize_t len;
 	int fd;
 
 	if (argc != 3)
@@ -70,8 +71,11 @@ int main(int argc, char **argv)
 	offer_buffer(fd, &server);
 
 	/* The reply is delivered after the WRITE, so the buffer is filled by then. */
-	if (recv(fd, &written, sizeof(written), 0) < 0)
+	len = recv(fd, &written, sizeof(written), 0);
+	if (len < 0)
 		err(1, "recv");
+	if (len != sizeof(written))
+		errx(1, "the reply is too short");
 	if (ntohl(written) > sizeof(buffer))
 		errx(1, "the reply claims more bytes than the buffer has");
 	printf("%.*s\n", (int)ntohl(written), buffer);
