@@ -1,56 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What one socket of a session sends, and the bookkeeping that roles share. */
-#include <endian.h>
-#include <string.h>
-
+#include "channel.h"
 #include "meter.h"
 #include "pattern.h"
 #include "session.h"
 #include "util.h"
 #include "watchdog.h"
 
-bool note_decode(struct note *note, const void *message, size_t len)
+ssize_t channel_try_send(const struct channel *ch, const struct note *note, int flags)
 {
-	const struct note_header *header = message;
+	struct note_message message;
+	size_t len = note_encode(&message, note, session_send_len(ch->session));
 
-	if (len < sizeof(*header) || be32toh(header->magic) != NOTE_MAGIC)
-		return false;
-	*note = (struct note) {
-		.type = be16toh(header->type),
-		.slot = be16toh(header->slot),
-		.value = be64toh(header->value),
-		.body = header + 1,
-		.body_len = len - sizeof(*header),
-	};
-	return true;
-}
-
-ssize_t note_send(const struct channel *ch, const struct note *note, int flags)
-{
-	struct {
-		struct note_header header;
-		char body[NOTE_BODY_MAX + 1];
-	} message;
-	ssize_t len = sizeof(message.header) + note->body_len;
-
-	message.header = (struct note_header) {
-		.magic = htobe32(NOTE_MAGIC),
-		.type = htobe16(note->type),
-		.slot = htobe16(note->slot),
-		.value = htobe64(note->value),
-	};
-	if (note->body_len)
-		memcpy(message.body, note->body, note->body_len);
-	if (len == session_send_len(ch->session)) {
-		message.body[note->body_len] = 0;
-		len++;
-	}
 	return rdsock_send(ch->fd, &ch->peer, &message, len, note->cmsg, flags);
 }
 
 void channel_send(struct channel *ch, const struct note *note)
 {
-	while (note_send(ch, note, 0) < 0)
+	while (channel_try_send(ch, note, 0) < 0)
 		retry_or_fail(note->cmsg ? "send with RDMA" : "send");
 }
 

@@ -38,7 +38,7 @@ static void refuse_session(const char *text)
 {
 	const struct note note = error_note(text);
 
-	note_send(&listener, &note, MSG_DONTWAIT);
+	channel_try_send(&listener, &note, MSG_DONTWAIT);
 }
 
 static void abort_session(const char *text)
@@ -132,7 +132,10 @@ static bool is_repeat(__u64 id)
 	return false;
 }
 
-/* Returns false if the next message is not a new, well-formed hello. */
+/*
+ * Returns false if the next message is not a new, well-formed hello. The buffer
+ * has no room for a byte of padding, so the kernel cuts that off.
+ */
 static bool receive_hello(struct hello *hello)
 {
 	struct {

@@ -19,7 +19,6 @@
 #define EVENTS_PER_WAIT		64
 #define MESSAGES_PER_EVENT	256
 #define STATUSES_PER_CALL	64
-#define NOTE_MAX		(sizeof(struct note_header) + NOTE_BODY_MAX + 1)
 
 /* Client, then server. */
 static const struct role *const roles[][2] = {
@@ -289,7 +288,7 @@ void session_farewell(struct session *s, const struct note *note, __u64 ms)
 	__u64 deadline = clock_ns() + ms * NS_PER_MS;
 	struct channel *ch = s->channels;
 
-	while (note_send(ch, note, MSG_DONTWAIT) < 0)
+	while (channel_try_send(ch, note, MSG_DONTWAIT) < 0)
 		if (!nap_until(deadline))
 			return;
 	while (rdsock_ping(ch->fd, &ch->peer, MSG_DONTWAIT) < 0)
