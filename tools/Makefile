@@ -7,8 +7,8 @@ CFLAGS ?= -O2 -g
 
 REQUIRED := -std=gnu11 -D_GNU_SOURCE -D__SANE_USERSPACE_TYPES__ -Wall -Wextra
 SOURCES := channel.c client.c main.c meter.c note.c params.c pattern.c rdma.c \
-	   rdsock.c rpc.c server.c session.c solo.c stream.c util.c \
-	   watchdog.c
+	   rdsock.c receive.c rpc.c server.c session.c socket.c solo.c \
+	   stream.c util.c watchdog.c
 
 $(O)/rds-bench: $(SOURCES) $(wildcard *.h) $(MAKEFILE_LIST)
 	@mkdir -p $(O)

@@ -12,6 +12,7 @@
 
 #include "commands.h"
 #include "session.h"
+#include "socket.h"
 #include "util.h"
 #include "watchdog.h"
 

@@ -1,24 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The sockets of one run, and the loop that receives from them and calls the
- * workload's role. Client and server both use it.
- *
- * Sends always block, which params_fit() makes safe. One socket is read with
- * blocking calls too; several are read as epoll reports them.
+ * The sockets of one run, from their opening to the last note. Client and server
+ * both use it. The workloads' sends block, which params_fit() makes safe.
  */
-#include <errno.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
 #include "pattern.h"
 #include "session.h"
+#include "socket.h"
 #include "util.h"
 #include "watchdog.h"
-
-#define EVENTS_PER_WAIT		64
-#define MESSAGES_PER_EVENT	256
-#define STATUSES_PER_CALL	64
 
 /* Client, then server. */
 static const struct role *const roles[][2] = {
@@ -45,33 +37,11 @@ ssize_t session_receive_len(const struct session *s)
 	return data_len(&s->params, !s->is_server);
 }
 
-static size_t receive_room(const struct session *s)
+static size_t longest_message(const struct session *s)
 {
 	ssize_t len = session_receive_len(s);
 
 	return len > (ssize_t)NOTE_MAX ? (size_t)len : NOTE_MAX;
-}
-
-int open_socket(const struct params *p, const union rdsock_addr *local,
-		unsigned int index)
-{
-	const struct rdsock_config config = {
-		.transport = p->transport == TRANSPORT_TCP ? RDS_TRANS_TCP :
-							     RDS_TRANS_IB,
-		.tos = p->tos + index % p->lanes,
-		.buffer = p->buffer,
-	};
-	const char *step;
-	int fd;
-
-	while ((fd = rdsock_open(local, &config, &step)) < 0) {
-		if (errno == ENOPROTOOPT)
-			fail("%s: the transport is not loaded or has no such address",
-			     step);
-		retry_or_fail(step);
-	}
-	watchdog_feed();
-	return fd;
 }
 
 /* If this achieves too little, socket() will say so. */
@@ -127,7 +97,8 @@ __u64 session_open(struct session *s, const union rdsock_addr *locals,
 
 	s->role = roles[p->workload][s->is_server];
 	s->channels = alloc_array(p->sockets, sizeof(*s->channels));
-	s->in = alloc_pages(receive_room(s));
+	s->in_size = longest_message(s);
+	s->in = alloc_pages(s->in_size);
 	if (session_send_len(s) >= 0)
 		s->out = alloc_pages(session_send_len(s));
 	if (p->sockets > 1) {
@@ -150,127 +121,6 @@ void session_prepare(struct session *s, __u64 capacity)
 	params_fit(&s->params, capacity);
 	for (unsigned int i = 0; s->role->prepare && i < s->opened; i++)
 		s->role->prepare(&s->channels[i]);
-}
-
-static void deliver(struct channel *ch, ssize_t len, rds_rdma_cookie_t cookie)
-{
-	struct session *s = ch->session;
-	struct note note;
-
-	if (len == session_receive_len(s)) {
-		channel_verify(ch, s->in, len, ch->received++);
-		s->role->data(ch);
-		return;
-	}
-	if (len > (ssize_t)NOTE_MAX || !note_decode(&note, s->in, len))
-		fail("data error: socket %u, stray message of %zd bytes after %llu good ones",
-		     ch->index, len, ch->received);
-	note.cookie = cookie;
-	if (!s->control(ch, &note) && !(s->role->note && s->role->note(ch, &note)))
-		fail("protocol error: socket %u, unexpected note %u (slot %u, value %llu)",
-		     ch->index, note.type, note.slot, note.value);
-}
-
-/* Passes RDMA statuses to the role. Returns false if there were none. */
-static bool take_cmsgs(struct channel *ch, struct msghdr *msg,
-		       rds_rdma_cookie_t *cookie)
-{
-	const struct role *role = ch->session->role;
-	struct rds_rdma_notify status;
-	bool notified = false;
-
-	for (struct cmsghdr *c = CMSG_FIRSTHDR(msg); c; c = CMSG_NXTHDR(msg, c)) {
-		if (c->cmsg_level != SOL_RDS)
-			continue;
-		if (c->cmsg_type == RDS_CMSG_RDMA_DEST)
-			memcpy(cookie, CMSG_DATA(c), sizeof(*cookie));
-		if (c->cmsg_type == RDS_CMSG_RDMA_STATUS && role->status) {
-			memcpy(&status, CMSG_DATA(c), sizeof(status));
-			role->status(ch, &status);
-			notified = true;
-		}
-	}
-	return notified;
-}
-
-/* Receives with control messages, and learns the peer if it is still unknown. */
-static ssize_t receive_in_full(struct channel *ch, int flags)
-{
-	union {
-		struct cmsghdr align;
-		char space[STATUSES_PER_CALL * CMSG_SPACE(sizeof(struct rds_rdma_notify))];
-	} control;
-	struct iovec iov = { ch->session->in, receive_room(ch->session) };
-	struct msghdr msg = {
-		.msg_name = ch->peer.any.sa_family ? NULL : &ch->peer,
-		.msg_namelen = sizeof(ch->peer),
-		.msg_iov = &iov,
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
-	ssize_t len = recvmsg(ch->fd, &msg, flags);
-	rds_rdma_cookie_t cookie = 0;
-
-	/* A call returns either statuses or a message, never both. */
-	if (len >= 0 && !take_cmsgs(ch, &msg, &cookie))
-		deliver(ch, len, cookie);
-	return len;
-}
-
-static ssize_t receive_plain(struct channel *ch, int flags)
-{
-	ssize_t len = recv(ch->fd, ch->session->in, receive_room(ch->session), flags);
-
-	if (len >= 0)
-		deliver(ch, len, 0);
-	return len;
-}
-
-/* Returns false if nothing came. MSG_TRUNC gives overlong messages away. */
-static bool receive(struct channel *ch, int flags)
-{
-	ssize_t len;
-
-	watchdog_poll();
-	if (ch->session->role->status || !ch->peer.any.sa_family)
-		len = receive_in_full(ch, flags | MSG_TRUNC);
-	else
-		len = receive_plain(ch, flags | MSG_TRUNC);
-	if (len >= 0)
-		watchdog_feed();
-	else if (errno != EAGAIN && errno != EINTR)
-		fail("recvmsg: %m");
-	return len >= 0;
-}
-
-/*
- * RDS also reports EPOLLIN after any congestion update, so a ready socket may be
- * empty. Reading no more than can be in flight saves the call that would only
- * find that out; what is left over is reported again.
- */
-static void receive_ready(struct session *s)
-{
-	struct epoll_event events[EVENTS_PER_WAIT];
-	int ready = epoll_wait(s->epoll_fd, events, EVENTS_PER_WAIT, -1);
-	__u64 budget = s->params.depth;
-
-	if (ready < 0)
-		retry_or_fail("epoll_wait");
-	if (budget > MESSAGES_PER_EVENT)
-		budget = MESSAGES_PER_EVENT;
-	for (int i = 0; i < ready; i++)
-		for (__u64 n = 0; n < budget; n++)
-			if (!receive(events[i].data.ptr, MSG_DONTWAIT))
-				break;
-}
-
-void session_step(struct session *s)
-{
-	if (s->params.sockets > 1)
-		receive_ready(s);
-	else
-		receive(s->channels, 0);
 }
 
 static bool nap_until(__u64 deadline)

@@ -39,11 +39,8 @@ struct session {
 	unsigned int awaited;	/* channels yet to finish the client's current step */
 	int epoll_fd;		/* with more than one channel */
 	void *in, *out;		/* message buffers */
+	size_t in_size;
 };
-
-/* Returns a socket for channel @index, with its TOS, or exits. */
-int open_socket(const struct params *p, const union rdsock_addr *local,
-		unsigned int index);
 
 /* Opens the channels, spread over @nr_locals addresses. Returns their capacity. */
 __u64 session_open(struct session *s, const union rdsock_addr *locals,

@@ -4,7 +4,7 @@
 
 #include "commands.h"
 #include "meter.h"
-#include "session.h"
+#include "socket.h"
 #include "util.h"
 #include "watchdog.h"
 

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef TOOLS_SOCKET_H
+#define TOOLS_SOCKET_H
+
+#include "params.h"
+#include "rdsock.h"
+
+/* Returns socket number @index of the run, bound and with its TOS, or exits. */
+int open_socket(const struct params *p, const union rdsock_addr *local,
+		unsigned int index);
+
+#endif
