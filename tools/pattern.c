@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Test data in which every word depends on a key and on its offset, so that
- * stale, misplaced and misdirected bytes all show. Needs only libc.
+ * stale, misplaced and misdirected bytes all show.
  */
 #include <endian.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * RDS sockets over IPv4 and IPv6: addresses, binding, control messages and
- * memory regions. Needs only libc, so that any test program can link it.
+ * memory regions.
  */
 #include <errno.h>
 #include <netdb.h>
@@ -38,7 +38,7 @@ static socklen_t addr_len(const union rdsock_addr *addr)
 	return is_v6(addr) ? sizeof(addr->v6) : sizeof(addr->v4);
 }
 
-__u16 rdsock_port(const union rdsock_addr *addr)
+static __u16 port_of(const union rdsock_addr *addr)
 {
 	return ntohs(is_v6(addr) ? addr->v6.sin6_port : addr->v4.sin_port);
 }
@@ -104,7 +104,7 @@ int rdsock_local_port(int fd)
 	union rdsock_addr addr = {};
 	socklen_t len = sizeof(addr);
 
-	return getsockname(fd, &addr.any, &len) ? -1 : rdsock_port(&addr);
+	return getsockname(fd, &addr.any, &len) ? -1 : port_of(&addr);
 }
 
 int rdsock_capacity(int fd)
@@ -163,16 +163,16 @@ ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags)
 	return rdsock_send(fd, &to, "", 0, NULL, flags);
 }
 
-int rdsock_take_pong(int fd, int flags)
+int rdsock_take_pong(int fd)
 {
 	union rdsock_addr from = {};
 	socklen_t len = sizeof(from);
 	char byte;
 
-	if (recvfrom(fd, &byte, sizeof(byte), flags, &from.any, &len) < 0)
+	if (recvfrom(fd, &byte, sizeof(byte), 0, &from.any, &len) < 0)
 		return -1;
 	/* A notification has no sender. */
-	return len && !rdsock_port(&from);
+	return len && !port_of(&from);
 }
 
 struct rds_get_mr_args rdsock_region(void *data, size_t len,

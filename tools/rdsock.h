@@ -21,15 +21,14 @@ struct rdsock_config {
 	int buffer;		/* bytes each way; 0 keeps the system's default */
 };
 
-/* Room for any one control message that rdsock_send() can carry. */
+/* Room for the longest control message that is sent. */
 union rdsock_cmsg {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(struct rds_atomic_args))];
+	char space[CMSG_SPACE(sizeof(struct rds_rdma_args))];
 };
 
 /* Returns 0, or an error for gai_strerror(). The port is left at 0. */
 int rdsock_resolve(union rdsock_addr *addr, const char *name);
-__u16 rdsock_port(const union rdsock_addr *addr);
 union rdsock_addr rdsock_at_port(const union rdsock_addr *addr, __u16 port);
 
 /* The calls below return -1 and set errno when they fail. */
@@ -49,8 +48,8 @@ ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 		    size_t len, union rdsock_cmsg *cmsg, int flags);
 /* Asks the kernel at @host for a pong: an empty message from port 0. */
 ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags);
-/* Consumes one message or notification; returns 1 for a pong, otherwise 0. */
-int rdsock_take_pong(int fd, int flags);
+/* Waits for one message or notification; returns 1 for a pong, otherwise 0. */
+int rdsock_take_pong(int fd);
 
 /* Describes a region for RDS_GET_MR or RDS_CMSG_RDMA_MAP. */
 struct rds_get_mr_args rdsock_region(void *data, size_t len,

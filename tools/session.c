@@ -145,6 +145,6 @@ void session_farewell(struct session *s, const struct note *note, __u64 ms)
 		if (!nap_until(deadline))
 			return;
 	/* The watchdog's tick ends each wait. */
-	while (rdsock_take_pong(ch->fd, 0) != 1 && clock_ns() < deadline)
+	while (rdsock_take_pong(ch->fd) != 1 && clock_ns() < deadline)
 		;
 }

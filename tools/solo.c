@@ -60,7 +60,7 @@ static void ping(int fd, const union rdsock_addr *peer)
 
 	while (rdsock_ping(fd, peer, 0) < 0)
 		retry_or_fail("ping");
-	while ((pong = rdsock_take_pong(fd, 0)) != 1)
+	while ((pong = rdsock_take_pong(fd)) != 1)
 		if (pong < 0)
 			retry_or_fail("receive");
 }
