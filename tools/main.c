@@ -122,7 +122,7 @@ static void parse_command(struct command *cmd, int argc, char **argv)
 		take_option(cmd, option);
 	if (optind != argc - 1)
 		fail_usage("name one workload, or 'serve'");
-	param_parse(&cmd->params, 0, argv[optind]);
+	param_parse(&cmd->params, PARAM_WORKLOAD, argv[optind]);
 	params_complete(&cmd->params);
 	check_addresses(cmd);
 }

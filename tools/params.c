@@ -109,7 +109,9 @@ static __u64 parse_number(const char *text)
 		unit = KIB;
 	else if (*end == 'M' || *end == 'm')
 		unit = MIB;
-	if (end[unit > 1] || value > UNLIMITED / unit)
+	if (unit > 1)
+		end++;
+	if (*end || value > UNLIMITED / unit)
 		return UNSET;
 	return value * unit;
 }
@@ -159,7 +161,7 @@ void param_parse(struct params *p, size_t index, const char *text)
 	set(p, index, value);
 	if (in_range(param, value))
 		return;
-	if (!index)
+	if (index == PARAM_WORKLOAD)
 		fail_usage("unknown workload '%s'", text);
 	if (param->kind == CHOICE)
 		fail_usage("--%s does not take '%s'", param->name, text);
@@ -223,11 +225,12 @@ void params_complete(struct params *p)
 	check_combination(p);
 }
 
-static __u64 between(__u64 low, __u64 value, __u64 high)
+/* Never less than 1, whatever @high is. */
+static __u64 limit_count(__u64 value, __u64 high)
 {
 	if (value > high)
 		value = high;
-	return value < low ? low : value;
+	return value ? value : 1;
 }
 
 /*
@@ -249,10 +252,10 @@ void params_fit(struct params *p, __u64 capacity)
 	room = capacity > NOTE_RESERVE ? capacity - NOTE_RESERVE : 0;
 	room /= bytes ? bytes : 1;
 	if (p->workload == WORK_STREAM) {
-		p->window = between(1, p->window, room / 2);
+		p->window = limit_count(p->window, room / 2);
 		p->depth = 2 * p->window;
 	}
-	p->depth = between(1, p->depth, room);
+	p->depth = limit_count(p->depth, room);
 }
 
 void params_encode(const struct params *p, __be64 wire[PARAM_COUNT])
@@ -279,5 +282,6 @@ bool workload_is_rdma(const struct params *p)
 
 bool workload_is_served(const struct params *p)
 {
-	return p->workload <= WORK_READ;
+	return p->workload == WORK_STREAM || p->workload == WORK_RPC ||
+	       workload_is_rdma(p);
 }

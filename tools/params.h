@@ -52,7 +52,8 @@ struct params {
 	__u64 json;
 };
 
-/* Parameters are numbered from 0, which is the workload. */
+/* Parameters are numbered from 0. All but the workload are options. */
+#define PARAM_WORKLOAD	0
 #define PARAM_COUNT	(sizeof(struct params) / sizeof(__u64))
 
 const char *param_name(size_t index);

@@ -59,7 +59,7 @@ static void raise_file_limit(void)
 static __u64 quota(const struct session *s, unsigned int index)
 {
 	const struct params *p = &s->params;
-	__u64 senders = p->sockets << p->both_ways;
+	__u64 senders = p->both_ways ? 2 * p->sockets : p->sockets;
 	__u64 rank = index + (s->is_server ? p->sockets : 0);
 
 	if (rank >= senders)
