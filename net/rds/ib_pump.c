@@ -3,7 +3,7 @@
  * Messages to frames, in either format.
  *
  * An idle connection sends at once. While messages are in flight the next ones
- * gather, and go together when those complete or there is a frame's worth. So do
+ * gather, and go together at the next completion or with a frame's worth. So do
  * those of a program that is working through a batch, until its end. A frame is
  * put together only when it can be posted, so its ack and credits are current.
  *
@@ -322,6 +322,14 @@ static bool map_comes_next(const struct rds_ib_tx *tx)
 	return (tx->map_due || tx->map_offset) && !tx->mid_message;
 }
 
+/* May a part of the next entry be with the device already? */
+static bool next_has_begun(struct rds_ib_tx *tx)
+{
+	if (tx->step == RDS_IB_STEP_WAITING)
+		return false;
+	return tx->mid_message || rds_ib_has_ops(rds_ib_entry_at(tx, tx->next)->rm);
+}
+
 static void post_data(struct rds_ib_endpoint *ep, bool release)
 {
 	struct rds_ib_tx *tx = &ep->tx;
@@ -337,7 +345,7 @@ static void post_data(struct rds_ib_endpoint *ep, bool release)
 		if (map_comes_next(tx) ? !post_map_piece(ep) : !wanted || !post_messages(ep))
 			return;
 		/* Short of a release, what would not fill a frame goes on gathering. */
-		if (!release && tx->step == RDS_IB_STEP_WAITING && tx->backlog < tx->frame.max_len)
+		if (!release && !next_has_begun(tx) && tx->backlog < tx->frame.max_len)
 			wanted = false;
 	}
 }

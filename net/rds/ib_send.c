@@ -25,13 +25,13 @@ bool rds_ib_send_has_room(const struct rds_ib_tx *tx)
 	return tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES;
 }
 
-/* Post what has gathered, let go of what is finished, and drop the lock. */
-static void advance_and_unlock(struct rds_ib_endpoint *ep)
+/* Post what is due, let go of what is finished, and drop the lock. */
+static void advance_and_unlock(struct rds_ib_endpoint *ep, bool release)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 	bool resume;
 
-	rds_ib_pump(ep, false);
+	rds_ib_pump(ep, release);
 	rds_ib_retire(ep);
 	resume = tx->stalled && rds_ib_send_has_room(tx);
 	if (resume)
@@ -49,7 +49,7 @@ static void send_worker(struct work_struct *work)
 	mutex_lock(&ep->tx.lock);
 	ep->tx.in_burst = false;
 	ep->tx.ack_wanted = max(ep->tx.ack_wanted, ep->tx.ack_expected);
-	advance_and_unlock(ep);
+	advance_and_unlock(ep, false);
 }
 
 /* All work requests before the one counted @count have succeeded. */
@@ -105,7 +105,8 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 		if (!tx->open)
 			wake_up(&tx->released);
 	}
-	advance_and_unlock(ep);
+	/* Not only after the last one: the end of a stream would lag by all that is in flight. */
+	advance_and_unlock(ep, true);
 }
 
 static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
