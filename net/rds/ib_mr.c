@@ -88,6 +88,7 @@ static int map(struct rds_ib_mr *mr, struct scatterlist *sg)
 
 	if (!segments)
 		return -ENOMEM;
+	rds_ib_count(dma_region_maps);
 	mr->sg = sg;
 	/* A bounce buffer may move the bytes within their page, and the key would miss them. */
 	if (offset_in_page(sg_dma_address(sg)) != sg->offset ||
@@ -101,6 +102,7 @@ static int map(struct rds_ib_mr *mr, struct scatterlist *sg)
 static void unmap(struct rds_ib_mr *mr)
 {
 	rds_ib_unmap_sg(device_of(mr), mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+	rds_ib_count(dma_region_unmaps);
 }
 
 static void prepare_requests(struct rds_ib_mr *mr)

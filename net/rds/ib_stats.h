@@ -20,7 +20,8 @@
 	C(rdma_mr_1m_pool_flush) C(rdma_mr_1m_pool_wait) C(rdma_mr_1m_pool_depleted)	\
 	C(frmr_registrations) C(frmr_pipelined) C(frmr_replayed) C(fmr_registrations)	\
 	C(mr_sleeps) C(loopback_builds)							\
-	C(dma_maps) C(dma_unmaps) C(dma_region_syncs)					\
+	C(dma_maps) C(dma_unmaps)							\
+	C(dma_region_maps) C(dma_region_unmaps) C(dma_region_syncs)			\
 	C(atomic_cswp) C(atomic_fadd) C(ops_refused)
 
 #define RDS_IB_COUNTER_FIELD(name)	u64 name;

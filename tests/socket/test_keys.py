@@ -207,7 +207,7 @@ def mappings_and_syncs_are_counted(a, b, backend):
         owner.free_mr(cookie, INVALIDATE)
     # For the device at RDS_CMSG_RDMA_DEST, and for the CPU at the reply
     assert grown["ib_dma_region_syncs"] == 1 + (backend == "fmr")
-    assert grown["ib_dma_maps"] == grown["ib_dma_unmaps"] == 1
+    assert grown["ib_dma_region_maps"] == grown["ib_dma_region_unmaps"] == 1
 
 
 @case("ours debug", fault=("post", "flush"))
