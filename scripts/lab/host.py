@@ -179,7 +179,7 @@ class Host:
 
     def first_connections(self) -> str:
         """For the report of a failure, which may have come from a reset."""
-        return self.shell.try_run(f"head -n 4 {DEBUGFS}/connections")[1]
+        return self.shell.try_run(f"head -n 2 {DEBUGFS}/connections")[1]
 
     def info(self, option: int) -> bytes:
         """Ask the socket layer what rds-info would."""

@@ -63,7 +63,13 @@ def attack(a, b, data, steps, event):
     return printed, [hit["reason"] for _, _, hit in hits], grown
 
 
-@case("network", fault=tuple(frames(0)))
+# iWARP has only the fast format, and there the device itself fails on an overlong frame.
+ON_ANY_FABRIC = [name for name, (fast, _, _) in frames(0).items()
+                 if fast and name != "fast_overlong"]
+
+
+@case("network roce", fault=[name for name in frames(0) if name not in ON_ANY_FABRIC])
+@case("network", fault=ON_ANY_FABRIC)
 def bad_frame(a, b, fault):
     tos = fresh_lane()
     victim = Socket(a, tos=tos)
@@ -78,7 +84,8 @@ def bad_frame(a, b, fault):
 def bad_request(a, b, fault):
     tos = fresh_lane()
     data, reason = {
-        "empty": ("-", "bad_version"),
+        # RoCE pads private data with zeros.
+        "empty": ("-", "bad_private_data" if a.fabric == "siw" else "bad_version"),
         "version": (offer(b.address, a.address, tos, version=0x0500), "bad_version"),
         "source": (offer("192.0.2.77", a.address, tos), "bad_address"),
         "target": (offer(b.address, "192.0.2.77", tos), "bad_address"),
@@ -98,15 +105,17 @@ def newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
                     f"{offer(b.address, a.address, tos, fast=(0xfa57, 9, 99))} "
                     f"{' '.join(GREETING)} send:{header(3, receiver.port, flags=2)}+3 expect:4")
     established, hello, *others = (line.split()[-1] for line in printed.splitlines())
-    assert established == offer(a.address, b.address, tos).ljust(112, "0")
-    assert hello[16:48] == "0" * 32 and hello[48:60] == "400600000000" and hello[64:] == "0" * 32
+    chunks, window, padded = (5, 19, 0) if a.fabric == "siw" else (16, 6, 112)
+    accept = offer(a.address, b.address, tos, fast=(0xfa57, 1, chunks))
+    assert established == accept.ljust(padded, "0")
+    assert hello[16:48] == hello[64:] == "0" * 32 and hello[48:60] == f"40{window:02x}00000000"
     assert receiver.receive().data == b"\xa5" * 3
 
 
 @case("network")
 def cause_is_logged(a, b):
     def logged():
-        b.run(f"rds-peer connect {b.address} {a.address} {PORT} -")
+        b.run(f"rds-peer connect {b.address} {a.address} {PORT} {'00' * 32}")
         return "unsupported protocol version (bad_version)" in a.run("dmesg -c")
     a.run("dmesg -c")
     until("the rate limit lets it through", logged)

@@ -160,7 +160,7 @@ def crossing_connects(a, b):
     assert grown["ib_connect_fast"] + grown["ib_connect_stock"] >= 3
 
 
-@case("ours roce", first=("lower", "higher"))
+@case("ours", first=("lower", "higher"))
 def connect_meets_one_that_was_lost(a, b, first):
     early, late = (a, b) if first == "lower" else (b, a)
 
@@ -189,6 +189,24 @@ def window_widens_under_load_and_narrows_when_idle(a, b):
     assert load.finish()["total_ops"]
     until("it is narrow again", lambda: posted() == narrow, 10)
     assert int(connection(a, b)["credits"].split("/")[0]) <= narrow
+
+
+@case("ours full roce")
+def stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
+    def mapped():
+        count = a.counters()
+        return count["ib_dma_maps"] - count["ib_dma_unmaps"]
+    left, right = connected(a, b, tos=fresh_lane())
+    b.cut()
+    with tracing(a, "rds_ib_post_send") as posts:
+        assert left.send_many(200, bytes(KIB)) == 200
+    grown = mapped()
+    b.mend()
+    assert right.drain(200) == 200
+    # The first goes alone, and what follows the last full frame waits.
+    assert [int(post["len"]) // (48 + KIB) for _, _, post in posts
+            if int(post["len"]) > 48] == [1, 61, 61, 61]
+    until("the stage has shrunk", lambda: mapped() <= grown - 45, 10)
 
 
 @case(size=(200, 100000))

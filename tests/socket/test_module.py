@@ -13,7 +13,7 @@ from lab.testing import case
 from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, fresh_lane, pool, reload)
 
 
-@case("timed")
+@case("timed roce")
 def loading_beside_stock_fails_with_a_message(a, b, c):
     status, printed = c.shell.try_run("insmod /lab/rds_rdma.ko")
     assert status and "File exists" in printed
@@ -60,7 +60,7 @@ def message_on_a_socket_of_another_transport_holds_the_module(a, b):
     a.wait_until_unused()
 
 
-@case("timed")
+@case("timed roce")
 def stocks_settings_work(a, b, c):
     stock = c.run(f"cd {SYSCTL}; grep . *").split()
     reload(a, " ".join(c.run("cd /sys/module/rds_rdma/parameters; grep . * | tr : =").split()))
@@ -114,6 +114,11 @@ def documented_names_are_the_modules(a, b):
     assert [name for name in reasons if f"`{name}`" not in advice] in ([], ["none"])
 
 
+def await_redials():
+    """Peers come back after a reload, and their connections are not to be counted."""
+    time.sleep(3)
+
+
 def free_memory(host):
     """In bytes, counting the pages that CPUs keep for themselves."""
     # Or the kernel would now and then fill the agents' memory up to huge pages.
@@ -129,7 +134,7 @@ def idle_connection_holds_at_most_1_mib(a, b):
     reload(b, "")
     connected(a, b)
     a.agents[0].restart()  # its own memory, in huge pages, is not to be counted
-    time.sleep(3)  # other hosts redial after the reload, and their connections are not counted
+    await_redials()
     before = free_memory(a)
     for _ in range(40):
         left, right = connected(a, b, tos=fresh_lane())
@@ -144,7 +149,7 @@ def idle_connection_holds_at_most_1_mib(a, b):
 @case("once")
 def unread_message_of_64_bytes_holds_at_most_512(a, b):
     left, right = connected(a, b)
-    time.sleep(3)  # for lanes that are redialled after an earlier test's reload
+    await_redials()
     before = free_memory(b)
     assert left.send_many(50000, bytes(64)) == 50000
     until("all have arrived", lambda: connection(b, a)["unread"] == "50000")

@@ -13,7 +13,8 @@ from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_
                  USE_ONCE, WRITE, connected, connection, counting, fresh_lane, ours, pair, pool,
                  raises, reset, settle, tracing)
 
-WRITE_OPCODE, SEND_OPCODE, READ_OPCODE, FENCE_FLAG = "0", "2", "4", 1
+WRITE_OPCODE, SEND_OPCODE, FENCE_FLAG = "0", "2", 1
+READ_OPCODES = ("4", "11")  # the second is iWARP's, which invalidates its sink
 
 
 def largest(host):
@@ -87,7 +88,7 @@ def each_operation_is_reported_once_and_only_on_request(a, b):
     assert user.has_nothing()
 
 
-@case("our-b roce wide")
+@case("our-b wide")
 def frames_and_writes_are_fenced_after_reads(a, b):
     owner, user = connected(a, b)
     remote, copy, source = owner.buffer(16 * KIB), user.buffer(16 * KIB), user.buffer(16 * KIB)
@@ -98,7 +99,7 @@ def frames_and_writes_are_fenced_after_reads(a, b):
         user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
         user.transfer(cookie, source, WRITE)
     posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
-    after_reads = [later for earlier, later in zip(posts, posts[1:]) if earlier[0] == READ_OPCODE]
+    after_reads = [later for earlier, later in zip(posts, posts[1:]) if earlier[0] in READ_OPCODES]
     assert after_reads[0] == (SEND_OPCODE, FENCE_FLAG)
     assert after_reads[1] in ((WRITE_OPCODE, FENCE_FLAG), (SEND_OPCODE, FENCE_FLAG))
     assert copy.holds(remote) and remote.holds(source)

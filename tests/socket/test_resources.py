@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each allocation, mapping and post fails in turn. Small limits keep their number down."""
+"""Each allocation, mapping and post fails in turn. Small limits keep their number down.
+
+Allocations fail on RoCE only, since siw does not survive its own failing: see docs/limits.md.
+"""
 import errno
 import itertools
 from collections import defaultdict
@@ -65,7 +68,8 @@ def each_fault(host, kind):
             return
 
 
-@case("faults", kind=("slab", "page", "map", "post"))
+@case("faults roce", kind=tuple(ALLOCATORS))
+@case("faults", kind=("map", "post"))
 def connect_send_and_receive(a, b, kind):
     left, right = connected(a, b)
     messages = [(left, left.buffer(9 * KIB)), (right, right.buffer(9 * KIB))]
@@ -91,7 +95,7 @@ def operation_is_reported_once_and_truthfully(a, b, kind):
         assert user.has_nothing()
 
 
-@case("faults", backend=("frmr", "fmr"))
+@case("faults roce", backend=("frmr", "fmr"))
 def registration_allocations(a, b, backend):
     owner, user = connected(a, b)
     target = owner.buffer(20 * KIB)
@@ -139,7 +143,7 @@ def empty_receive_queue_fills_again(a, b):
     assert right.drain(40) == 40
 
 
-@case("faults")
+@case("faults roce")
 def load_allocations(a, b):
     parameters, agent = a.parameters, a.shell
     a.unload()
