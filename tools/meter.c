@@ -52,7 +52,7 @@ static void on_interrupt(int signo)
 
 void meter_catch_signals(void)
 {
-	const struct sigaction action = { .sa_handler = on_interrupt };
+	const struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND };
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);

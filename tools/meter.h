@@ -6,7 +6,7 @@
 
 #include "params.h"
 
-/* Makes SIGINT and SIGTERM end the run as if its time were up. */
+/* Makes the first SIGINT or SIGTERM end the run as if its time were up. */
 void meter_catch_signals(void);
 /* With @time_all every operation is timed, otherwise a sample of them. */
 void meter_start(const struct params *p, bool time_all);

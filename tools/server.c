@@ -173,7 +173,9 @@ noreturn void run_server(const struct command *cmd)
 		child = fork();
 		if (!child)
 			serve(cmd->locals, &hello);
-		if (child < 0)
+		if (child < 0) {
 			perror("rds-bench: fork");
+			refuse_session("cannot start a process for the session");
+		}
 	}
 }
