@@ -21,10 +21,8 @@ static enum hrtimer_restart expire(struct hrtimer *timer)
 {
 	struct rds_ib_linger *linger = container_of(timer, struct rds_ib_linger, timer);
 
-	if (atomic_xchg(&linger->waiting, NOT_WAITING) != NOT_WAITING) {
-		WRITE_ONCE(linger->was_in_vain, true);
+	if (atomic_xchg(&linger->waiting, NOT_WAITING) != NOT_WAITING)
 		queue_work(rds_ib_wq, linger->work);
-	}
 	return HRTIMER_NORESTART;
 }
 
@@ -33,40 +31,27 @@ void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work)
 	hrtimer_init(&linger->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 	linger->timer.function = expire;
 	linger->work = work;
-	linger->was_in_vain = true;
-}
-
-static void start(struct rds_ib_linger *linger, enum wait wait)
-{
-	if (atomic_read(&linger->waiting) >= wait)
-		return;
-	atomic_set(&linger->waiting, wait);
-	hrtimer_start_range_ns(&linger->timer, linger->round_trip_ns, wait == LOOSE ? TICK_NSEC : 0,
-			       HRTIMER_MODE_REL);
-}
-
-/* Have the work queued within a round trip. */
-void rds_ib_linger_start(struct rds_ib_linger *linger)
-{
-	start(linger, EXACT);
 }
 
 /*
- * The same, or up to a tick later while the program keeps sending in time. A
- * timer that can wait for the tick needs no interrupt of its own programmed.
+ * Have the work queued within a round trip, or, if @loosely, up to a tick later.
+ * A timer that can wait for the tick needs no interrupt of its own programmed.
  */
-void rds_ib_linger_start_loosely(struct rds_ib_linger *linger)
+void rds_ib_linger_start(struct rds_ib_linger *linger, bool loosely)
 {
-	start(linger, READ_ONCE(linger->was_in_vain) ? EXACT : LOOSE);
+	enum wait wait = loosely ? LOOSE : EXACT;
+
+	if (atomic_read(&linger->waiting) >= wait)
+		return;
+	atomic_set(&linger->waiting, wait);
+	hrtimer_start_range_ns(&linger->timer, linger->round_trip_ns, loosely ? TICK_NSEC : 0,
+			       HRTIMER_MODE_REL);
 }
 
 /* The wait is over. The timer is left to run out, since a cancel would delay the frame. */
 void rds_ib_linger_stop(struct rds_ib_linger *linger)
 {
-	if (atomic_read(&linger->waiting) == NOT_WAITING)
-		return;
 	atomic_set(&linger->waiting, NOT_WAITING);
-	WRITE_ONCE(linger->was_in_vain, false);
 }
 
 /* On return the timer will not queue the work, though it may just have. */

@@ -9,7 +9,6 @@
  * struct rds_ib_linger - a wait of one round trip
  * @timer: queues @work, if still @waiting
  * @waiting: whether, and how exactly; the timer clears it too, without the lock
- * @was_in_vain: the last wait ran out; likewise set by the timer
  * @work: what ends the wait
  * @posted_at: local_clock() of a post to an idle queue that has not completed, or 0
  * @round_trip_ns: the recent time from such a post to its completion
@@ -19,15 +18,13 @@
 struct rds_ib_linger {
 	struct hrtimer timer;
 	atomic_t waiting;
-	bool was_in_vain;
 	struct work_struct *work;
 	u64 posted_at;
 	u32 round_trip_ns;
 };
 
 void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work);
-void rds_ib_linger_start(struct rds_ib_linger *linger);
-void rds_ib_linger_start_loosely(struct rds_ib_linger *linger);
+void rds_ib_linger_start(struct rds_ib_linger *linger, bool loosely);
 void rds_ib_linger_stop(struct rds_ib_linger *linger);
 void rds_ib_linger_close(struct rds_ib_linger *linger);
 void rds_ib_linger_posted(struct rds_ib_linger *linger);

@@ -4,8 +4,9 @@
  *
  * An idle connection sends at once. While messages are in flight the next ones
  * gather, and go together at the next completion or with a frame's worth. So do
- * those of a program that is working through a batch, until its end. A frame is
- * put together only when it can be posted, so its ack and credits are current.
+ * those of a program that is working through a batch, on an idle connection too.
+ * A frame is put together only when it can be posted, so its ack and credits are
+ * current.
  *
  * A frame follows the operations of all its messages, and is fenced after a
  * READ whether or not that was asked for: its arrival lets the peer release the
@@ -28,8 +29,12 @@ static bool control_due(const struct rds_ib_tx *tx)
 static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 {
 	if (!tx->frame.len) {
-		if (rds_ib_pump_owes_ack(tx) && (hdr->h_sport || hdr->h_dport))
+		bool is_message = hdr->h_sport || hdr->h_dport;
+
+		if (rds_ib_pump_owes_ack(tx) && is_message)
 			rds_ib_count(ack_send_piggybacked);
+		if (tx->ack_expected > tx->ack_sent)
+			tx->answers = is_message;
 		tx->ack_sent = atomic64_read(&tx->ack);
 		tx->ack_overdue = false;
 		tx->probed = false;
@@ -68,6 +73,7 @@ static void close_frame(struct rds_ib_endpoint *ep)
 		wr = &rds_ib_sq_add(&tx->sq, IB_WR_SEND)->wr;
 		rds_ib_frame_finish(&tx->frame, wr);
 		rds_ib_sq_fence(&tx->sq, wr);
+		/* Also, siw lends an unsignalled SEND's pages to TCP, and the stage reuses them. */
 		if (ep->fast)
 			wr->send_flags |= IB_SEND_SIGNALED;
 		rds_ib_count(tx_frames);

@@ -154,7 +154,7 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 	if (valid)
 		rds_ib_pump(ep, false);
 	if (tx->open && tx->ack_expected > max(tx->ack_sent, tx->ack_wanted))
-		rds_ib_linger_start_loosely(&tx->linger);
+		rds_ib_linger_start(&tx->linger, tx->answers);
 	mutex_unlock(&tx->lock);
 	return valid ? RDS_IB_OK : RDS_IB_BAD_CREDIT;
 }

@@ -79,6 +79,7 @@ struct rds_ib_tx {
 	u64 ack_expected;		/* wanted, unless a reply takes it soon */
 	u64 ack_wanted;
 	u64 ack_sent;
+	bool answers;			/* a reply did take the last one expected */
 	bool probed;			/* the peer wants a frame, even if the ack is not new */
 	bool ack_overdue;		/* a completion has come, and no frame has gone */
 

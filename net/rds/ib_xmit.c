@@ -66,7 +66,7 @@ static void follow_burst(struct rds_ib_endpoint *ep, const struct rds_message *r
 	tx->release |= tx->in_burst && !more;
 	tx->in_burst = more;
 	if (more)
-		rds_ib_linger_start(&tx->linger);
+		rds_ib_linger_start(&tx->linger, false);
 }
 
 /* Take a message with its operations, at the socket layer's last call for it. */
