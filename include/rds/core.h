@@ -69,6 +69,7 @@ void rds_conn_destroy(struct rds_connection *victim);
 int rds_addr_cmp(const struct in6_addr *left, const struct in6_addr *right);
 
 /* Sending */
+extern struct workqueue_struct *rds_wq;
 int rds_send_xmit(struct rds_conn_path *path);
 void rds_send_path_drop_acked(struct rds_conn_path *path, u64 sequence,
 			      int (*covers)(struct rds_message *msg, u64 sequence));

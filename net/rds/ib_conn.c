@@ -101,6 +101,21 @@ void rds_ib_conn_meet(struct rds_ib_conn *ic, u64 peer_incarnation)
 	ic->peer_incarnation = peer_incarnation;
 }
 
+/**
+ * rds_ib_conn_send - have the socket layer hand over the messages that it holds
+ * @ic: the connection
+ *
+ * That fails while another CPU is at it, which may just have found no room. So
+ * the socket layer's worker tries again, as it does for sendmsg().
+ *
+ * Context: An endpoint's handler or worker, without the send lock; may sleep.
+ */
+void rds_ib_conn_send(struct rds_ib_conn *ic)
+{
+	if (rds_send_xmit(ic->path) == -ENOMEM)
+		queue_delayed_work(rds_wq, &ic->path->cp_send_w, 1);
+}
+
 /*
  * A delivered message can sit on a socket of another transport, which does not
  * hold this module. Context: Any.

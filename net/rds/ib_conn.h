@@ -58,6 +58,7 @@ void rds_ib_conn_free(void *data);
 bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *peer, u8 tos);
 struct rds_ib_device *rds_ib_conn_enter_device(struct rds_ib_conn *ic);
 void rds_ib_conn_meet(struct rds_ib_conn *ic, u64 peer_incarnation);
+void rds_ib_conn_send(struct rds_ib_conn *ic);
 void rds_ib_conn_hold_message(struct rds_ib_conn *ic);
 void rds_ib_conn_release_message(struct rds_ib_conn *ic);
 void rds_ib_conns_destroy(void);

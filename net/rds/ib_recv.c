@@ -261,7 +261,7 @@ static enum rds_ib_reason receive(struct rds_ib_endpoint *ep, struct frame *fram
 
 	/* The pong would otherwise wait a tick. */
 	if (frame->has_ping)
-		rds_send_xmit(ep->conn->path);
+		rds_ib_conn_send(ep->conn);
 	return reason;
 }
 

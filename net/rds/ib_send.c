@@ -37,9 +37,8 @@ static void advance_and_unlock(struct rds_ib_endpoint *ep, bool release)
 	if (resume)
 		tx->stalled = false;
 	mutex_unlock(&tx->lock);
-	/* If this finds another sender at work, that one goes on or arms a retry. */
 	if (resume)
-		rds_send_xmit(ep->conn->path);
+		rds_ib_conn_send(ep->conn);
 }
 
 static void send_worker(struct work_struct *work)
