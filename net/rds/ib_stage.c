@@ -50,9 +50,9 @@ static bool grow(struct rds_ib_stage *stage, gfp_t gfp)
 {
 	struct rds_ib_stage_page new;
 
-	if (stage->end - stage->start == RDS_IB_STAGE_MAX)
+	if (rds_ib_stage_size(stage) == RDS_IB_STAGE_MAX)
 		return false;
-	new.page = alloc_pages_node(ibdev_to_node(stage->device), gfp, 0);
+	new.page = alloc_pages_node(ibdev_to_node(stage->device), gfp | __GFP_ZERO, 0);
 	if (!new.page)
 		return false;
 	if (rds_ib_map_page(stage->device, new.page, 0, PAGE_SIZE, DMA_TO_DEVICE, &new.addr)) {

@@ -35,10 +35,16 @@ struct rds_ib_stage {
 	struct rds_ib_stage_page pages[RDS_IB_STAGE_MAX / PAGE_SIZE];
 };
 
+/* The bytes that it has pages for */
+static inline u32 rds_ib_stage_size(const struct rds_ib_stage *stage)
+{
+	return stage->end - stage->start;
+}
+
 /* Does it hold pages that rds_ib_stage_trim() would give back? */
 static inline bool rds_ib_stage_has_grown(const struct rds_ib_stage *stage)
 {
-	return stage->end - stage->start > RDS_IB_STAGE_MIN;
+	return rds_ib_stage_size(stage) > RDS_IB_STAGE_MIN;
 }
 
 int rds_ib_stage_init(struct rds_ib_stage *stage, struct ib_device *device);

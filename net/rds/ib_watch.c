@@ -58,10 +58,9 @@ static void look_locked(struct rds_ib_endpoint *ep)
 	}
 	if (in_doubt)
 		probe(ep);
-	if (progress < tx->credits.peer_window) {
+	if (progress < tx->credits.peer_window)
 		tx->credits.wide = false;
-		rds_ib_stage_trim(&tx->frame.stage);
-	}
+	rds_ib_stage_trim(&tx->frame.stage);
 	rds_ib_pump(ep, false);
 }
 

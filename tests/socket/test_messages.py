@@ -193,20 +193,22 @@ def window_widens_under_load_and_narrows_when_idle(a, b):
 
 @case("ours full roce")
 def stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
-    def mapped():
-        count = a.counters()
-        return count["ib_dma_maps"] - count["ib_dma_unmaps"]
-    left, right = connected(a, b, tos=fresh_lane())
+    def stage():
+        return int(connection(a, b, tos)["stage"])
+    tos = fresh_lane()
+    left, right = connected(a, b, tos=tos)
+    small = stage()
+    settle()  # the last ack has gone
     b.cut()
     with tracing(a, "rds_ib_post_send") as posts:
         assert left.send_many(200, bytes(KIB)) == 200
-    grown = mapped()
+    assert stage() > 180 * KIB > 8 * small
     b.mend()
     assert right.drain(200) == 200
     # The first goes alone, and what follows the last full frame waits.
     assert [int(post["len"]) // (48 + KIB) for _, _, post in posts
             if int(post["len"]) > 48] == [1, 61, 61, 61]
-    until("the stage has shrunk", lambda: mapped() <= grown - 45, 10)
+    until("the stage has shrunk", lambda: stage() == small, 10)
 
 
 @case(size=(200, 100000))
@@ -253,6 +255,16 @@ def qperf(a, b, test):
         if "connect failed" in printed:
             _, printed = a.shell.try_run(f"qperf {b.address} -t 1 -m 4096 {test}")
     assert re.search(r"(bw|latency) += +[1-9]", printed), printed
+
+
+@case("once")
+def second_signal_ends_a_benchmark_that_has_no_server(a, b):
+    client = a.spawn(f"rds-bench rpc --local {a.address} --peer {b.address} --port 9 --timeout 60")
+    until("its socket is bound", lambda: socket.inet_aton(a.address) in a.info(10006))
+    a.run(f"kill {client}")
+    settle()
+    a.run(f"kill {client}")
+    until("it has ended", lambda: not a.is_running(client), 5)
 
 
 @case("ours full")
