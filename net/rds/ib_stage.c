@@ -12,14 +12,14 @@
 #include "ib_stage.h"
 #include "ib_verbs.h"
 
-static u32 page_index(const struct rds_ib_stage *stage, u32 position)
+static u32 slot_of(const struct rds_ib_stage *stage, u32 position)
 {
 	return rds_ib_ring_index(&stage->ring, position) / PAGE_SIZE;
 }
 
 static u64 address(const struct rds_ib_stage *stage, u32 position)
 {
-	return stage->pages[page_index(stage, position)].addr + offset_in_page(position);
+	return stage->pages[slot_of(stage, position)].addr + offset_in_page(position);
 }
 
 static u32 page_rest(u32 position, u32 len)
@@ -29,13 +29,13 @@ static u32 page_rest(u32 position, u32 len)
 
 static void push_page(struct rds_ib_stage *stage, struct rds_ib_stage_page page)
 {
-	stage->pages[page_index(stage, stage->end)] = page;
+	stage->pages[slot_of(stage, stage->end)] = page;
 	stage->end += PAGE_SIZE;
 }
 
 static struct rds_ib_stage_page pop_page(struct rds_ib_stage *stage)
 {
-	u32 index = page_index(stage, stage->start);
+	u32 index = slot_of(stage, stage->start);
 
 	stage->start += PAGE_SIZE;
 	return stage->pages[index];
@@ -120,7 +120,7 @@ u32 rds_ib_stage_append(struct rds_ib_stage *stage, const void *bytes, u32 len)
 	u32 position = stage->ring.tail;
 	u32 part = page_rest(position, len);
 
-	memcpy(page_address(stage->pages[page_index(stage, position)].page) +
+	memcpy(page_address(stage->pages[slot_of(stage, position)].page) +
 	       offset_in_page(position), bytes, part);
 	stage->ring.tail += part;
 	return part;
