@@ -200,6 +200,7 @@ static void note_facts(struct rds_ib_endpoint *ep)
 	const struct sa_path_rec *route = ep->cm_id->route.path_rec;
 
 	rdma_read_gids(ep->cm_id, &ep->facts.local_gid, &ep->facts.peer_gid);
+	ep->facts.qp_num = ep->cm_id->qp->qp_num;
 	ep->facts.service_level = route ? route->sl : 0;
 	ep->facts.up_since = jiffies;
 	WRITE_ONCE(ep->facts.established, true);

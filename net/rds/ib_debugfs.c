@@ -26,7 +26,7 @@ static void show_traffic(struct seq_file *file, const struct rds_ib_endpoint *ep
 {
 	const struct rds_ib_tx *tx = &ep->tx;
 
-	seq_printf(file, " format=%s", ep->fast ? "fast" : "stock");
+	seq_printf(file, " qp=%u format=%s", ep->facts.qp_num, ep->fast ? "fast" : "stock");
 	if (ep->fast)
 		seq_printf(file, " version=%u credits=%u/%u paused=%d pausing=%d", ep->fast,
 			   tx->credits.have, tx->credits.peer_window, tx->peer_full, tx->full);

@@ -50,6 +50,7 @@ struct rds_ib_endpoint {
 	struct {
 		union ib_gid local_gid;
 		union ib_gid peer_gid;
+		u32 qp_num;
 		u8 service_level;
 		bool established;
 		unsigned long up_since;

@@ -334,16 +334,20 @@ def counting(host):
 
 
 @contextmanager
-def tracing(host, *events):
-    """Yield a list that ends up with (seconds, event, fields) for each hit."""
+def tracing(host, *events, on=None):
+    """Yield a list that ends up with (seconds, event, fields) for each hit.
+
+    With a connection's row, leave out the work of other QPs: earlier cases' lanes may be busy.
+    """
     folder, hits = "/sys/kernel/tracing", []
     host.run(f"cd {folder}; echo >trace; echo {' '.join(events)} >set_event")
     host.undo.callback(host.run, f"echo >{folder}/set_event")
     yield hits
     for line in host.run(f"cd {folder}; echo >set_event; grep -v '^#' trace || true").splitlines():
         head, event, details = line.split(": ", 2)
-        hits.append((float(head.split()[-1]), event,
-                     dict(word.split("=") for word in details.split())))
+        hit = dict(word.split("=") for word in details.split())
+        if not on or hit.get("qp") in (None, on["qp"]):
+            hits.append((float(head.split()[-1]), event, hit))
 
 
 def reload(host, parameters):

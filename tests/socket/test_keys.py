@@ -139,7 +139,7 @@ def use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
     long_grace(a)
     owner, user, target, cookie = shared(a, b, backend, USE_ONCE | INVALIDATE)
     source = user.buffer(target.size)
-    with tracing(a, "rds_ib_mr_unpin", "rds_ib_post_recv") as hits:
+    with tracing(a, "rds_ib_mr_unpin", "rds_ib_post_recv", on=connection(a, b)) as hits:
         user.rdma(cookie, source, WRITE, to=owner.name)
         assert owner.receive().data == b"done"
         assert a.pinned_pages() == 0

@@ -47,13 +47,13 @@ def format_is_fast_only_between_ours(a, b):
 
 @case("ours roce")
 def messages_behind_one_in_flight_share_a_frame(a, b):
-    left, right = connected(a, b, tos=fresh_lane())
+    tos = fresh_lane()
+    left, right = connected(a, b, tos=tos)
     b.cut()
-    with tracing(a, "rds_ib_post_send") as posts:
+    with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as posts:
         assert left.send_many(40, b"x" * 64) == 40
         b.mend()
         assert right.drain(40) == 40
-    # Other connections may be giving back their windows, in bare headers.
     assert 1 <= sum(int(post["len"]) > 48 for _, _, post in posts) <= 3
 
 
@@ -200,7 +200,7 @@ def stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
     small = stage()
     settle()  # the last ack has gone
     b.cut()
-    with tracing(a, "rds_ib_post_send") as posts:
+    with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as posts:
         assert left.send_many(200, bytes(KIB)) == 200
     assert stage() > 180 * KIB > 8 * small
     b.mend()

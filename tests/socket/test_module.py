@@ -92,7 +92,8 @@ def rds_info_describes_a_connection(a, b):
 def queue_pairs_and_regions_show_in_rdma_resource(a, b):
     owner, _ = connected(a, b)
     owner.get_mr(owner.buffer(PAGE))
-    assert re.search(r"type RC state RTS.*\[(rds_rdma|rdma_cm)\]", a.run("rdma resource show qp"))
+    assert re.search(rf"lqpn {connection(a, b)['qp']} .*type RC state RTS.*\[(rds_rdma|rdma_cm)\]",
+                     a.run("rdma resource show qp"))
     assert "mrlen 4096" in a.run("rdma resource show mr")
 
 

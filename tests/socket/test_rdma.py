@@ -94,7 +94,7 @@ def frames_and_writes_are_fenced_after_reads(a, b):
     remote, copy, source = owner.buffer(16 * KIB), user.buffer(16 * KIB), user.buffer(16 * KIB)
     cookie = owner.share(remote)
     user.round_trip()
-    with tracing(b, "rds_ib_post_send") as hits:
+    with tracing(b, "rds_ib_post_send", on=connection(b, a)) as hits:
         user.transfer(cookie, copy, 0)
         user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
         user.transfer(cookie, source, WRITE)

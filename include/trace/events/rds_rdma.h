@@ -23,7 +23,7 @@ DECLARE_EVENT_CLASS(rds_ib_conn_class,
 	),
 	TP_fast_assign(
 		__entry->conn = ep->conn->id;
-		__entry->qp = ep->facts.established ? ep->cm_id->qp->qp_num : 0;
+		__entry->qp = ep->facts.qp_num;
 		memcpy(__entry->peer, &ep->conn->peer, sizeof(__entry->peer));
 		__entry->tos = ep->conn->tos;
 		__entry->fast = ep->fast;
