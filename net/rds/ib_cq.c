@@ -64,7 +64,7 @@ int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
 }
 
 /**
- * rds_ib_cq_close - free a CQ whose QPs have been gone for an RCU grace period
+ * rds_ib_cq_close - free a CQ whose QPs are gone, and fell silent an RCU grace period ago
  * @cq: open, half open or zeroed
  *
  * ib_free_cq() waits neither for the last lines of its softirq poller, nor for

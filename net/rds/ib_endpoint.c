@@ -164,6 +164,15 @@ static void quiesce(struct rds_ib_endpoint *ep)
 	rds_ib_recv_close(ep);
 }
 
+/* An iWARP QP has no way back from its error state, and loses its TCP socket instead. */
+static void reset_qp(struct rds_ib_endpoint *ep)
+{
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_RESET };
+
+	if (!ep->dev->iwarp)
+		ib_modify_qp(ep->cm_id->qp, &attr, IB_QP_STATE);
+}
+
 static void destroy_qp(struct rds_ib_endpoint *ep)
 {
 	if (atomic_read(&ep->reason) == RDS_IB_DISCONNECTED)
@@ -172,9 +181,16 @@ static void destroy_qp(struct rds_ib_endpoint *ep)
 	/* In this order: a delivery may be waiting for a registration on the send queue. */
 	rds_ib_send_drain(ep);
 	ib_drain_rq(ep->cm_id->qp);
-	rdma_destroy_qp(ep->cm_id);
-	/* For rds_ib_cq_close() */
+	/*
+	 * A software device takes packets for a failed QP, and their handlers can
+	 * outlive its destruction. A reset QP takes none, and the grace period, which
+	 * rds_ib_cq_close() needs too, outlasts the handlers. A packet that raced with
+	 * the reset would still hold the QP, so a second reset discards it.
+	 */
+	reset_qp(ep);
 	synchronize_rcu();
+	reset_qp(ep);
+	rdma_destroy_qp(ep->cm_id);
 }
 
 static void release(struct rds_ib_endpoint *ep)
