@@ -15,7 +15,7 @@
 
 #define KEYS_PER_MR	256
 
-/* No grace period: there is no look-up, and inserts and removals lock their bucket. */
+/* An MR comes back under a new key with no grace period, but is freed after one. */
 static struct rhashtable held_keys;
 
 static const struct rhashtable_params held_params = {
@@ -86,6 +86,12 @@ int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh)
 	if (!ret)
 		ib_update_fast_reg_key(mr->ib, (u8)mr->key);
 	return ret;
+}
+
+/* The MR that holds @key, or has just held it; or NULL. Context: Under RCU. */
+struct rds_ib_mr *rds_ib_key_find(u32 key)
+{
+	return rhashtable_lookup(&held_keys, &key, held_params);
 }
 
 /* No socket holds the key of @mr any more. Context: Process or softirq. */

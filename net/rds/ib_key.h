@@ -9,6 +9,7 @@ struct rds_ib_mr;
 int rds_ib_keys_init(void);
 void rds_ib_keys_exit(void);
 int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh);
+struct rds_ib_mr *rds_ib_key_find(u32 key);
 void rds_ib_key_return(struct rds_ib_mr *mr);
 
 #endif

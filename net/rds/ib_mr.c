@@ -180,6 +180,21 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 	return mr;
 }
 
+static void sync_locked(struct rds_ib_mr *mr, enum dma_data_direction dir)
+{
+	struct device *dma;
+
+	lockdep_assert_held(&mr->pool->lock);
+	if (mr->state != RDS_IB_MR_USED)
+		return;
+	rds_ib_count(dma_region_syncs);
+	dma = device_of(mr)->dma_device;
+	if (dma && dir == DMA_FROM_DEVICE)
+		dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+	else if (dma)
+		dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+}
+
 /**
  * rds_ib_mr_sync - hand a region's bytes to the CPU or to the device
  * @mr: a held MR; nothing happens if it was revoked
@@ -189,18 +204,35 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
  */
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir)
 {
-	struct device *dma;
-
 	spin_lock_bh(&mr->pool->lock);
-	if (mr->state == RDS_IB_MR_USED) {
-		rds_ib_count(dma_region_syncs);
-		dma = device_of(mr)->dma_device;
-		if (dma && dir == DMA_FROM_DEVICE)
-			dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-		else if (dma)
-			dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-	}
+	sync_locked(mr, dir);
 	spin_unlock_bh(&mr->pool->lock);
+}
+
+/**
+ * rds_ib_mr_sync_lasting - hand a region's bytes to the CPU, without holding it
+ * @key: any value
+ *
+ * Context: Process or softirq. Takes the pool's lock.
+ * Return: whether @key is that of a held region that is not use-once.
+ */
+bool rds_ib_mr_sync_lasting(u32 key)
+{
+	struct rds_ib_mr *mr;
+	bool lasts = false;
+
+	rcu_read_lock();
+	mr = key ? rds_ib_key_find(key) : NULL;
+	if (mr) {
+		spin_lock_bh(&mr->pool->lock);
+		/* Pairs with rds_ib_get_mr(): the key is in the table before the MR is mapped. */
+		lasts = smp_load_acquire(&mr->lasting_key) == key;
+		if (lasts)
+			sync_locked(mr, DMA_FROM_DEVICE);
+		spin_unlock_bh(&mr->pool->lock);
+	}
+	rcu_read_unlock();
+	return lasts;
 }
 
 static void unpin(struct rds_ib_mr *mr)

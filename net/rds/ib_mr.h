@@ -66,6 +66,7 @@ struct rds_ib_mr {
 	/* ib_key.c */
 	u32 key;
 	struct rhash_head key_node;
+	struct rcu_head rcu;
 
 	/* ib_owner.c, under its lock */
 	struct rds_ib_owner *owner;
@@ -74,6 +75,7 @@ struct rds_ib_mr {
 	/* ib_region.c; set before the socket layer has the MR */
 	bool use_once;
 	bool invalidate_on_use;
+	u32 lasting_key;		/* its key until free_mr, unless it is use-once; else 0 */
 };
 
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
@@ -81,6 +83,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 				     struct scatterlist *sg, unsigned int nr_pages,
 				     u32 offset, u32 len);
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
+bool rds_ib_mr_sync_lasting(u32 key);
 void rds_ib_mr_kill(struct list_head *mrs);
 void rds_ib_mr_destroy(struct rds_ib_mr *mr);
 

@@ -49,7 +49,7 @@ static void unlink_locked(struct rds_ib_mr *mr)
 static void free_entry(struct rds_ib_mr *mr)
 {
 	rds_ib_device_put(mr->pool->dev);
-	kfree(mr);
+	kfree_rcu(mr, rcu);
 }
 
 static void wake_waiters_locked(struct rds_ib_pool *pool)

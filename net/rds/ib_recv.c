@@ -15,6 +15,7 @@
 #include "ib_config.h"
 #include "ib_endpoint.h"
 #include "ib_inc.h"
+#include "ib_region.h"
 #include "ib_retire.h"
 #include "ib_stats.h"
 
@@ -169,6 +170,7 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 		acknowledge(ep, frame, &inc->core.i_hdr);
 		rx->inc = NULL;
 		WRITE_ONCE(rx->more_coming, frame->at + record->len < frame->len);
+		rds_ib_region_take_use(&inc->core.i_hdr);
 		rds_ib_inc_deliver(inc);
 	}
 	return RDS_IB_OK;

@@ -76,6 +76,8 @@ void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_s
 	}
 	mr->use_once = request->r_use_once;
 	mr->invalidate_on_use = request->r_invalidate;
+	/* Pairs with rds_ib_mr_sync_lasting(). */
+	smp_store_release(&mr->lasting_key, mr->use_once ? 0 : mr->key);
 	rds_ib_owner_add(mr, &rs->rs_sk, spare);
 	*key = mr->key;
 	return mr;
@@ -109,6 +111,26 @@ void rds_ib_sync_mr(void *handle, int direction)
 }
 
 /**
+ * rds_ib_region_take_use - act on a message's news of an operation, if its key lasts
+ * @hdr: of a message that is delivered next; the news is then removed
+ *
+ * The socket layer would only call sync_mr, but would hold the region meanwhile.
+ * An RDS_FREE_MR on another CPU would then return with the key alive.
+ *
+ * Context: A receive completion.
+ */
+void rds_ib_region_take_use(struct rds_header *hdr)
+{
+	__be32 key;
+
+	if (hdr->h_exthdr[0] != RDS_EXTHDR_RDMA)
+		return;
+	memcpy(&key, &hdr->h_exthdr[1], sizeof(key));
+	if (rds_ib_mr_sync_lasting(be32_to_cpu(key)))
+		memset(hdr->h_exthdr, 0, sizeof(hdr->h_exthdr));
+}
+
+/**
  * rds_ib_free_mr - the transport's free_mr
  * @handle: the region; it passes to its pool
  * @invalidate: the key should be dead on return
@@ -126,6 +148,7 @@ void rds_ib_free_mr(void *handle, int invalidate)
 
 	if (wait)
 		kref_get(&pool->dev->kref);
+	WRITE_ONCE(mr->lasting_key, 0);
 	rds_ib_key_return(mr);
 	rds_ib_owner_release(mr, invalidate);
 	if (wait) {

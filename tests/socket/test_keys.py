@@ -196,6 +196,17 @@ def memory_stops_changing_under_a_writing_peer(a, b):
         assert target.is_intact()
 
 
+@case("ours full")
+def lasting_region_is_synced_without_the_socket_layer(a, b):
+    """It would hold the region meanwhile, and a free would miss it. It knows no other's keys."""
+    owner, user, target, cookie = shared(a, b, "frmr")
+    other = Socket(a)
+    with counting(a) as grown:
+        user.rdma(cookie, user.buffer(target.size), WRITE, to=other.name)
+        assert other.receive().data == b"done"
+    assert grown["ib_dma_region_syncs"] == 1
+
+
 @case("ours full", backend=BACKENDS)
 def mappings_and_syncs_are_counted(a, b, backend):
     owner, user = connected(a, b)
