@@ -7,13 +7,15 @@ import errno
 import shutil
 import time
 from contextlib import suppress
+from itertools import cycle
 
 from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import OTHERS_LEAKS, OTHERS_SPLATS, until
 from lab.system import LabError, step
 from lab.testing import SUITES
-from rds import FENCE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, connected, control
+from rds import (FENCE, INVALIDATE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, SILENT, WRITE,
+                 connected, control)
 from test_malformed import PORT
 from test_resources import each_failing_call, only_under
 
@@ -56,6 +58,27 @@ def rxe_stops_at_a_retransmitted_fence():
         time.sleep(15)
         assert targets[0].holds(source) and owner.has_nothing()
         assert not b.counters()["conn_reset"]
+
+
+def rxe_finishes_a_packet_after_the_invalidation():
+    """Each round costs its connection, and stock reconnects slowly, so the lanes take turns."""
+    with cluster.boot(["6.12"] * 2, cpus=2) as (a, b):
+        with_stock((a, b))
+        lanes = cycle([connected(a, b, tos=tos) for tos in range(20)])
+        owner, user = next(lanes)
+        target, source = owner.buffer(256 * KIB), user.buffer(256 * KIB)
+
+        def one_page_changes():
+            owner, user = next(lanes)
+            user.round_trip()
+            cookie = owner.share(target)
+            user.round_trip()
+            user.send_many(12, b"", user.operation(cookie, source, WRITE | SILENT))
+            owner.free_mr(cookie, INVALIDATE)
+            target.fill()
+            time.sleep(0.02)
+            return target.changed_pages() == 1
+        until("a packet lands late", one_page_changes, 600)
 
 
 def older_rxe_crashes_at_a_disconnect():
@@ -126,5 +149,6 @@ def siw_drops_its_listener_at_an_early_close():
 def checks():
     return [(check.__name__, check) for check in (
         socket_layer_leaks_pins, rxe_stops_at_a_retransmitted_fence,
-        older_rxe_crashes_at_a_disconnect, siw_drops_its_listener_at_an_early_close,
-        siw_trips_lockdep, closing_iwarp_listener_leaks_waiting_requests)]
+        rxe_finishes_a_packet_after_the_invalidation, older_rxe_crashes_at_a_disconnect,
+        siw_drops_its_listener_at_an_early_close, siw_trips_lockdep,
+        closing_iwarp_listener_leaks_waiting_requests)]

@@ -68,6 +68,10 @@ class Buffer:
     def is_intact(self):
         return self.holds(self)
 
+    def changed_pages(self):
+        return 0 if self.is_intact() else sum(
+            not self[at:at + PAGE].is_intact() for at in range(0, self.size, PAGE))
+
     def words(self):
         return struct.unpack(f"{self.size // 8}Q", self.agent.peek(self.address, self.size))
 

@@ -183,6 +183,8 @@ def close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
 
 @case("ours full")
 def memory_stops_changing_under_a_writing_peer(a, b):
+    # A software device finishes the packet that it is copying: see docs/limits.md.
+    pages_of_a_packet = {"rxe": 1, "siw": 4}[a.fabric]
     owner, user = connected(a, b)
     for _ in range(3):
         target, source = owner.buffer(256 * KIB), user.buffer(256 * KIB)
@@ -193,7 +195,7 @@ def memory_stops_changing_under_a_writing_peer(a, b):
         target.fill()
         user.send(b"end")
         until("the peer is through", lambda: owner.receive().data == b"end")
-        assert target.is_intact()
+        assert target.changed_pages() <= pages_of_a_packet
 
 
 @case("ours full")
