@@ -164,12 +164,15 @@ static void quiesce(struct rds_ib_endpoint *ep)
 	rds_ib_recv_close(ep);
 }
 
-/* An iWARP QP has no way back from its error state, and loses its TCP socket instead. */
+/*
+ * Not one that never came up: a late answer would have the CM revive it. An iWARP
+ * QP has no way back from its error state, and loses its TCP socket instead.
+ */
 static void reset_qp(struct rds_ib_endpoint *ep)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_RESET };
 
-	if (!ep->dev->iwarp)
+	if (ep->facts.established && !ep->dev->iwarp)
 		ib_modify_qp(ep->cm_id->qp, &attr, IB_QP_STATE);
 }
 
