@@ -123,11 +123,12 @@ void rds_ib_region_take_use(struct rds_header *hdr)
 {
 	__be32 key;
 
-	if (hdr->h_exthdr[0] != RDS_EXTHDR_RDMA)
+	/* The socket layer sends one extension at most. */
+	if (hdr->h_exthdr[0] != RDS_EXTHDR_RDMA || hdr->h_exthdr[1 + sizeof(key)])
 		return;
 	memcpy(&key, &hdr->h_exthdr[1], sizeof(key));
 	if (rds_ib_mr_sync_lasting(be32_to_cpu(key)))
-		memset(hdr->h_exthdr, 0, sizeof(hdr->h_exthdr));
+		hdr->h_exthdr[0] = 0;
 }
 
 /**

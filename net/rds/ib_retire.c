@@ -29,14 +29,30 @@ static void let_go(struct rds_ib_endpoint *ep, u8 status)
 	rds_message_put(rm);
 }
 
-static int is_covered(struct rds_message *rm, u64 ack)
+/*
+ * A sender on another CPU may hold an acked message a little longer. It must not
+ * hold the region with it, or a free would return with the key alive.
+ */
+static void detach_region(struct rds_message *rm)
 {
-	return rds_ib_seq(rm) <= ack || rm->m_ack_seq == NEEDS_NO_ACK;
+	struct rds_mr *region = rm->rdma.op_rdma_mr;
+
+	if (region && refcount_dec_not_one(&region->r_kref.refcount))
+		rm->rdma.op_rdma_mr = NULL;
+}
+
+/* The socket layer drops each message for which this is true. */
+static int take_ack(struct rds_message *rm, u64 ack)
+{
+	if (rds_ib_seq(rm) > ack && rm->m_ack_seq != NEEDS_NO_ACK)
+		return false;
+	detach_region(rm);
+	return true;
 }
 
 static void release(struct rds_ib_endpoint *ep, u64 seq)
 {
-	rds_send_path_drop_acked(ep->conn->path, seq, is_covered);
+	rds_send_path_drop_acked(ep->conn->path, seq, take_ack);
 	atomic64_set_release(&ep->tx.released_seq, seq);
 	if (wq_has_sleeper(&ep->tx.released))
 		wake_up(&ep->tx.released);
