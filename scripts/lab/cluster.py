@@ -18,8 +18,9 @@ AGENTS = 3
 LOGS = image.BUILD / "logs"
 # acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
 # An emulated CPU does not speculate, and page-table isolation would flush its TLB at every call.
+# Host.finish_boot() starts the other CPUs.
 COMMAND_LINE = ("console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
-                f"mitigations=off agents={AGENTS}")
+                f"mitigations=off maxcpus=1 agents={AGENTS}")
 
 _started = itertools.count(1)
 

@@ -107,10 +107,12 @@ class Host:
             echo 16777216 | tee /proc/sys/net/core/wmem_max >/proc/sys/net/core/rmem_max""")
         # QEMU 7.2 can keep the breakpoint by which one CPU patches code that another is running.
         # So tracing must leave the scheduler's static keys alone, and cut() the classifier's.
+        # Booting patches much, so the other CPUs start only now.
         self.run("""set -e
             test ! -d /sys/kernel/tracing || echo 0 >/sys/kernel/tracing/options/record-cmd
             /sbin/tc qdisc add dev lo ingress
-            /sbin/tc filter add dev lo ingress matchall action ok""")
+            /sbin/tc filter add dev lo ingress matchall action ok
+            for cpu in $(grep -l 0 /sys/devices/system/cpu/cpu*/online); do echo 1 >$cpu; done""")
         if self.kernel == "debug":
             # No KUnit run at each load; injected failures are silent, and spare no allocation.
             self.run("""set -e
