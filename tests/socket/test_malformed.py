@@ -93,7 +93,9 @@ def bad_request(a, b, fault):
     }[fault]
     known = len(a.table("connections"))
     printed, reasons, grown = attack(a, b, data, [], "rds_ib_conn_refuse")
-    assert printed.startswith("rejected 00000000") and reason in reasons
+    # The zeros are for stock. A siw peer misses them if it sees the close first.
+    assert printed.startswith("rejected" if a.fabric == "siw" else "rejected 00000000"), printed
+    assert reason in reasons, reasons
     assert grown["ib_protocol_errors"] == 1 and len(a.table("connections")) == known
 
 
