@@ -21,18 +21,35 @@
 #define DEADLINE		HZ
 #define IWARP_DEADLINE		(9 * HZ / 2)
 #define LONGEST_ATTEMPT		(20 * HZ)
+#define STORM_ATTEMPTS		16
 #define RETRY_FOR_EVER		7U
 
-/* When any attempt last succeeded */
-static unsigned long last_success;
+/* When any attempt last succeeded, and when any peer last asked or refused */
+static unsigned long last_success, last_heard;
+
+/* Note that some peer's CM is at work. Context: Any. */
+void rds_ib_cm_heard(void)
+{
+	WRITE_ONCE(last_heard, jiffies);
+}
+
+static bool is_within(unsigned long then, unsigned long span)
+{
+	return time_in_range(jiffies, then, then + span);
+}
+
+/* Successes alone do not tell: in a bad storm no attempt makes its deadline. */
+static bool in_storm(void)
+{
+	return is_within(READ_ONCE(last_success), DEADLINE / 2) ||
+	       (atomic_read(&rds_ib_attempts) > STORM_ATTEMPTS &&
+		is_within(READ_ONCE(last_heard), DEADLINE));
+}
 
 /* In a storm of connects the peer is slow, not gone; starting again would add to it. */
 static void expire_locked(struct rds_ib_endpoint *ep)
 {
-	unsigned long progress = READ_ONCE(last_success);
-
-	if (time_in_range(jiffies, progress, progress + DEADLINE / 2) &&
-	    time_before(jiffies, ep->born + LONGEST_ATTEMPT)) {
+	if (in_storm() && is_within(ep->born, LONGEST_ATTEMPT)) {
 		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE / 2);
 		return;
 	}
@@ -204,6 +221,7 @@ static void note_facts(struct rds_ib_endpoint *ep)
 	ep->facts.service_level = route ? route->sl : 0;
 	ep->facts.up_since = jiffies;
 	WRITE_ONCE(ep->facts.established, true);
+	atomic_dec(&rds_ib_attempts);
 	WRITE_ONCE(last_success, jiffies);
 	if (ep->fast)
 		rds_ib_count(connect_fast);
@@ -246,6 +264,7 @@ static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return establish(ep, event);
 	case RDMA_CM_EVENT_REJECTED:
+		rds_ib_cm_heard();
 		return RDS_IB_REJECTED;
 	case RDMA_CM_EVENT_DISCONNECTED:
 	case RDMA_CM_EVENT_TIMEWAIT_EXIT:

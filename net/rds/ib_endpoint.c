@@ -17,6 +17,7 @@
 #define ANSWER_WAIT	HZ
 
 struct workqueue_struct *rds_ib_endpoint_wq;
+atomic_t rds_ib_attempts;
 
 static void stop_worker(struct work_struct *work);
 
@@ -36,6 +37,7 @@ struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic)
 
 	if (!ep)
 		return NULL;
+	atomic_inc(&rds_ib_attempts);
 	ep->conn = ic;
 	ep->born = jiffies;
 	init_completion(&ep->answered);
@@ -221,6 +223,8 @@ static void stop_worker(struct work_struct *work)
 
 	quiesce(ep);
 	release(ep);
+	if (!ep->facts.established)
+		atomic_dec(&rds_ib_attempts);
 	reason = atomic_read(&ep->reason);
 	trace_rds_ib_conn_drop(ic->id, &ic->peer, reason);
 	rds_ib_reason_report(reason, &ic->local, &ic->peer, ic->tos);

@@ -62,6 +62,8 @@ struct rds_ib_endpoint {
 
 /* For stops, of which thousands can sleep at once, so that traffic waits for none */
 extern struct workqueue_struct *rds_ib_endpoint_wq;
+/* Endpoints that have neither come up nor stopped */
+extern atomic_t rds_ib_attempts;
 
 static inline bool rds_ib_endpoint_failed(const struct rds_ib_endpoint *ep)
 {

@@ -132,6 +132,7 @@ static int on_listener_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
 		return 0;
+	rds_ib_cm_heard();
 	reason = check_request(id, &event->param.conn, &offer) ?:
 		 admit(id, &event->param.conn, &offer);
 	if (!reason)

@@ -175,6 +175,10 @@ class Host:
     def mend(self) -> None:
         self.run("/sbin/tc filter del dev eth0 ingress")
 
+    def reset_all(self) -> None:
+        self.run(f"cd {DEBUGFS}; for id in $(sed 's/id=//; s/ .*//' connections); do "
+                 "echo $id >reset; done")
+
     def table(self, name: str) -> list[dict[str, str]]:
         """Read one of our files in debugfs."""
         return [fields(line) for line in self.shell.read(f"{DEBUGFS}/{name}").splitlines()]

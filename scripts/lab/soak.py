@@ -5,7 +5,7 @@ from collections import Counter
 from random import Random
 
 from . import cluster
-from .host import DEBUGFS, Host, check_memory, until
+from .host import Host, check_memory, until
 from .load import Load
 from .system import say
 from .testing import Report
@@ -66,9 +66,7 @@ class Soak:
             host.mend()
 
     def reset(self) -> None:
-        self.random.choice(self.hosts).run(
-            f"cd {DEBUGFS}; for id in $(sed 's/id=//; s/ .*//' connections); do "
-            "echo $id >reset; done")
+        self.random.choice(self.hosts).reset_all()
 
     def replace_device(self) -> None:
         host = self.random.choice(self.hosts)

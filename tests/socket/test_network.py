@@ -298,3 +298,17 @@ def address_moves_to_another_device(a, b):
     assert user.is_refused(old) and target.is_intact()
     assert user.can_write(owner.share(target), target)
     assert pool(a, "8k")["used"] == 1
+
+
+@case("long roce")
+def storm_of_connects_does_not_feed_itself(a, b):
+    """The debug kernel needs several deadlines' time for so many."""
+    lanes = {str(fresh_lane()) for _ in range(80)}
+    for tos in lanes:
+        connected(a, b, tos=int(tos))
+    with counting(a) as grown:
+        for _ in range(3):
+            a.reset_all()
+            until("all are up", lambda: lanes <= {
+                row["tos"] for row in a.table("connections") if row["state"] == "up"}, 40)
+    assert grown["ib_connect_timeouts"] < len(lanes) / 2, grown["ib_connect_timeouts"]
