@@ -29,16 +29,20 @@ static void dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
 }
 
 /**
- * rds_ib_cq_open - create a CQ, on the next of the device's completion vectors
+ * rds_ib_cq_open - create a CQ
  * @cq: zeroed but for its ranges
  * @device: the device
  * @depth: most completions outstanding, drain markers included
+ * @owner: any number; consecutive ones get consecutive completion vectors
  * @context: where the handlers run
+ *
+ * ib_alloc_cq_any() would deal the vectors to send and receive CQs in turn, and
+ * so leave all receiving to half of them.
  *
  * Context: Process; may sleep.
  * Return: 0 or an errno. Either way rds_ib_cq_close() undoes it.
  */
-int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
+int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u32 owner,
 		   enum ib_poll_context context)
 {
 	struct ib_cq *ib_cq;
@@ -56,7 +60,7 @@ int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
 			id++->done = dispatch;
 	}
 
-	ib_cq = ib_alloc_cq_any(device, cq, depth, context);
+	ib_cq = ib_alloc_cq(device, cq, depth, owner % device->num_comp_vectors, context);
 	if (IS_ERR(ib_cq))
 		return PTR_ERR(ib_cq);
 	cq->cq = ib_cq;

@@ -45,7 +45,7 @@ static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_k
 	return cq->first[kind] + index;
 }
 
-int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth,
+int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u32 owner,
 		   enum ib_poll_context context);
 void rds_ib_cq_close(struct rds_ib_cq *cq);
 void rds_ib_cq_label_chain(struct rds_ib_cq *cq, struct ib_send_wr *first);

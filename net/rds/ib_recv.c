@@ -340,7 +340,7 @@ int rds_ib_recv_alloc(struct rds_ib_endpoint *ep, struct ib_qp_cap *cap)
 	cap->max_recv_sge = 1 + chunks;
 	rq->dev = dev;
 	rq->cq.ranges[RDS_IB_WR_RECV] = (struct rds_ib_wr_range){ depth, recv_done };
-	return rds_ib_cq_open(&rq->cq, dev->ib, cap->max_recv_wr, IB_POLL_WORKQUEUE);
+	return rds_ib_cq_open(&rq->cq, dev->ib, cap->max_recv_wr, ep->conn->id, IB_POLL_WORKQUEUE);
 }
 
 static int open_locked(struct rds_ib_endpoint *ep)

@@ -10,7 +10,8 @@ from lab.host import until
 from lab.soak import reload_under_fire
 from lab.system import ROOT
 from lab.testing import case
-from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, fresh_lane, pool, reload)
+from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, fresh_lane, pool, reload,
+                 tracing)
 
 
 @case("timed roce")
@@ -157,3 +158,15 @@ def unread_message_of_64_bytes_holds_at_most_512(a, b):
     each = (before - free_memory(b)) // 50000
     print(f"# {each} B for each unread message")
     assert each <= 512
+
+
+@case("once")
+def connections_receive_on_all_completion_vectors(a, b):
+    connected(a, b)
+    await_redials()
+    with tracing(a, "rdma_core:cq_alloc") as hits:
+        for _ in range(4):
+            connected(a, b, tos=fresh_lane())
+    # A software device has a vector for each CPU.
+    receiving = [hit for _, _, hit in hits if hit["poll_ctx"] == "WORKQUEUE"]
+    assert {hit["comp_vector"] for hit in receiving} == {"0", "1"}
