@@ -17,18 +17,69 @@
 #include "ib_wire.h"
 
 #define HELD_BATCH	SZ_4M
+#define LEAST_COPY	64U
+
+/* For messages with a copied payload of up to LEAST_COPY bytes, and of each double of that */
+static struct {
+	const char *name;
+	struct kmem_cache *cache;
+} classes[] = {
+	{ "rds_ib_inc_64" }, { "rds_ib_inc_128" }, { "rds_ib_inc_256" },
+	{ "rds_ib_inc_512" }, { "rds_ib_inc_1k" }, { "rds_ib_inc_2k" },
+};
+
+static_assert(LEAST_COPY << (ARRAY_SIZE(classes) - 1) == RDS_IB_COPY_MAX);
 
 /* Only delivered messages count: nothing but more data would free a partial one. */
 static struct percpu_counter held;
 
-int rds_ib_incs_init(void)
+static struct kmem_cache *cache_for(u32 len)
 {
-	return percpu_counter_init(&held, 0, GFP_KERNEL);
+	return classes[order_base_2(DIV_ROUND_UP(len, LEAST_COPY))].cache;
 }
 
+/* A constructed object is not zeroed at each allocation, only to be overwritten. */
+static void construct(void *object)
+{
+	struct rds_ib_inc *inc = object;
+
+	inc->nr_parts = 0;
+	inc->max_parts = 0;
+}
+
+static void destroy_caches(void)
+{
+	for (int i = 0; i < ARRAY_SIZE(classes); i++)
+		kmem_cache_destroy(classes[i].cache);
+}
+
+/* Context: Module load. Return: 0 or -ENOMEM. */
+int rds_ib_incs_init(void)
+{
+	/* The socket layer copies the cookie to the user from there. */
+	u32 shown = offsetof(struct rds_ib_inc, core.i_usercopy);
+
+	for (int i = 0; i < ARRAY_SIZE(classes); i++) {
+		u32 size = sizeof(struct rds_ib_inc) + (LEAST_COPY << i);
+
+		classes[i].cache = kmem_cache_create_usercopy(classes[i].name, size, 0,
+							      SLAB_HWCACHE_ALIGN, shown,
+							      size - shown, construct);
+		if (!classes[i].cache)
+			goto destroy;
+	}
+	if (!percpu_counter_init(&held, 0, GFP_KERNEL))
+		return 0;
+destroy:
+	destroy_caches();
+	return -ENOMEM;
+}
+
+/* Context: Module unload, when no message is left. */
 void rds_ib_incs_exit(void)
 {
 	percpu_counter_destroy(&held);
+	destroy_caches();
 }
 
 /* Do unread messages hold all the memory that they may? Context: Any. */
@@ -44,6 +95,17 @@ s64 rds_ib_incs_bytes(void)
 	return percpu_counter_sum(&held);
 }
 
+static struct rds_ib_inc *alloc_large(u32 len, gfp_t gfp)
+{
+	/* Only the first piece can start in the middle of a chunk. */
+	u32 parts = DIV_ROUND_UP(len, RDS_IB_CHUNK) + 1;
+	struct rds_ib_inc *inc = kmalloc(struct_size(inc, parts, parts), gfp);
+
+	inc->nr_parts = 0;
+	inc->max_parts = parts;
+	return inc;
+}
+
 /**
  * rds_ib_inc_alloc - start a message
  * @path: its connection
@@ -56,21 +118,17 @@ s64 rds_ib_incs_bytes(void)
 struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds_header *hdr,
 				    u64 arrival)
 {
+	/* The peer will not resend a message whose operation it has reported as done. */
+	gfp_t gfp = GFP_KERNEL | __GFP_NOFAIL;
 	u32 len = be32_to_cpu(hdr->h_len);
-	/* Only the first piece can start in the middle of a chunk. */
-	u32 parts = len > RDS_IB_COPY_MAX ? DIV_ROUND_UP(len, RDS_IB_CHUNK) + 1 : 0;
 	struct rds_ib_inc *inc;
 
-	/* The peer will not resend a message whose operation it has reported as done. */
-	inc = kmalloc(struct_size(inc, parts, parts) + (parts ? 0 : len),
-		      GFP_KERNEL | __GFP_NOFAIL);
+	inc = len > RDS_IB_COPY_MAX ? alloc_large(len, gfp) : kmem_cache_alloc(cache_for(len), gfp);
 	rds_inc_path_init(&inc->core, path, &path->cp_conn->c_faddr);
 	inc->core.i_hdr = *hdr;
 	inc->core.i_rx_lat_trace[RDS_MSG_RX_HDR] = arrival;
 	inc->core.i_rx_lat_trace[RDS_MSG_RX_START] = arrival;
 	inc->charge = 0;
-	inc->nr_parts = 0;
-	inc->max_parts = parts;
 	rds_ib_count(rx_total_incs);
 	return inc;
 }
@@ -94,7 +152,7 @@ static u32 footprint(const struct rds_ib_inc *inc)
 	u32 pages = 0;
 
 	if (!inc->max_parts)
-		return roundup_pow_of_two(sizeof(*inc) + be32_to_cpu(inc->core.i_hdr.h_len));
+		return L1_CACHE_ALIGN(kmem_cache_size(cache_for(be32_to_cpu(inc->core.i_hdr.h_len))));
 	for (u32 i = 0; i < inc->nr_parts; i++)
 		pages += !i || inc->parts[i].bv_page != inc->parts[i - 1].bv_page;
 	return struct_size(inc, parts, inc->max_parts) + pages * PAGE_SIZE;
@@ -149,7 +207,10 @@ void rds_ib_inc_free(struct rds_incoming *core)
 
 	for (u32 i = 0; i < inc->nr_parts; i++)
 		put_page(inc->parts[i].bv_page);
-	kfree(inc);
+	if (inc->max_parts)
+		kfree(inc);
+	else
+		kmem_cache_free(cache_for(be32_to_cpu(core->i_hdr.h_len)), inc);
 	if (charge) {
 		percpu_counter_add_batch(&held, -charge, HELD_BATCH);
 		rds_ib_conn_release_message(ic);

@@ -13,8 +13,8 @@ from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, conn
                  counting, eventually, flows, fresh_lane, ours, pair, raises, reset, settle,
                  sockaddr, tracing)
 
-SIZES = (0, 1, 47, 48, 49, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192, 12345, 65488, 65535,
-         65536, 65537, 300001, MIB - 1, MIB)
+SIZES = (0, 1, 47, 48, 49, 64, 65, 1024, 1025, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192,
+         12345, 65488, 65535, 65536, 65537, 300001, MIB - 1, MIB)
 
 
 @case()
