@@ -48,10 +48,13 @@ void rds_ib_linger_start(struct rds_ib_linger *linger, bool loosely)
 			       HRTIMER_MODE_REL);
 }
 
-/* The wait is over. The timer is left to run out, since a cancel would delay the frame. */
+/* The wait is over, and needs no interrupt. Call it after the post, which it would delay. */
 void rds_ib_linger_stop(struct rds_ib_linger *linger)
 {
+	if (atomic_read(&linger->waiting) == NOT_WAITING)
+		return;
 	atomic_set(&linger->waiting, NOT_WAITING);
+	hrtimer_try_to_cancel(&linger->timer);
 }
 
 /* On return the timer will not queue the work, though it may just have. */
