@@ -213,7 +213,7 @@ void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir)
  * rds_ib_mr_sync_lasting - hand a region's bytes to the CPU, without holding it
  * @key: any value
  *
- * Context: Process or softirq. Takes the pool's lock.
+ * Context: Process or softirq. Takes the pool's lock, if the key lasts.
  * Return: whether @key is that of a held region that is not use-once.
  */
 bool rds_ib_mr_sync_lasting(u32 key)
@@ -223,7 +223,7 @@ bool rds_ib_mr_sync_lasting(u32 key)
 
 	rcu_read_lock();
 	mr = key ? rds_ib_key_find(key) : NULL;
-	if (mr) {
+	if (mr && READ_ONCE(mr->lasting_key) == key) {
 		spin_lock_bh(&mr->pool->lock);
 		/* Pairs with rds_ib_get_mr(): the key is in the table before the MR is mapped. */
 		lasts = smp_load_acquire(&mr->lasting_key) == key;
