@@ -58,7 +58,7 @@ def parse() -> argparse.Namespace:
     command.add_argument("patterns", nargs="*", help="parts of SETUP/SUITE/CASE; * is a wildcard")
     command.set_defaults(action=test)
 
-    for name, sweep, seconds in (("bench", bench.table, 1.5), ("bench-wide", bench.wide, 0.7)):
+    for name, sweep, seconds in (("bench", bench.table, 0.6), ("bench-wide", bench.wide, 0.3)):
         command = commands.add_parser(name)
         command.add_argument("words", nargs="*", help="run the workloads whose titles have one")
         command.add_argument("--boots", type=int, default=3, choices=range(1, 100), metavar="N")

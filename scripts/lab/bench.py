@@ -14,11 +14,13 @@ from .system import say
 from .workloads import Machines, Workload
 
 DEFAULT = Machines("")
+# The speed of a shared machine drifts within seconds, so the sides alternate faster than that.
+TURNS = 3
 WORK = ("work requests", "posts", "completions", "packets", "sleeps", "sleeps in registration")
 
 
 class Samples(defaultdict[tuple[Workload, str], list[Figures]]):
-    """The runs of each workload, by what the client ran"""
+    """The figures of each workload, one set for each boot, by what the client ran"""
 
     def __init__(self) -> None:
         super().__init__(list)
@@ -62,6 +64,18 @@ def _time(hosts: list[Host], samples: Samples, side: str, chosen: list[Workload]
         say(f"{side}: {workload.title}: {samples[workload, side][-1]['ops_per_s']:,.0f}/s")
 
 
+def _alternate(workload: Workload, sides: dict[str, list[Host]], samples: Samples,
+               seconds: float) -> None:
+    """Add one sample for each side: the medians of its turns."""
+    turns = TURNS if workload.takes_turns else 1
+    runs = Samples()
+    for _, (side, hosts) in product(range(turns), sides.items()):
+        _time(hosts, runs, side, [workload], seconds * TURNS / turns)
+    for side in sides:
+        samples[workload, side].append({figure: runs.median(workload, side, figure)
+                                        for figure in workload.figures})
+
+
 def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: float) -> Samples:
     samples = Samples()
     for boot in range(boots):
@@ -73,8 +87,9 @@ def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: fl
                     cluster.boot([machines.kernel] * 2, machines.cpus, machines.mtu))
                 stack.enter_context(measure.transports(hosts[0], hosts[1], client, server))
                 pairs.append((hosts, client, some))
-            for workload, (hosts, client, some) in product(chosen, pairs):
-                _time(hosts, samples, client, [workload] * (workload in some), seconds)
+            for workload in chosen:
+                _alternate(workload, {client: hosts for hosts, client, some in pairs
+                                      if workload in some}, samples, seconds)
     return samples
 
 
@@ -86,7 +101,7 @@ def _verdict(ratio: float, target: float, spread: float) -> str:
 def _print_rates(title: str, chosen: list[Workload], samples: Samples) -> None:
     rows = []
     for each in chosen:
-        for figure in ("p50_us", "p99_us") if each.beside else ("ops_per_s",):
+        for figure in each.figures:
             ours, stock = (samples.median(each, side, figure) for side in ("ours", "stock"))
             ratio = stock / ours if each.beside else ours / stock
             spread = samples.spread(each, figure)
@@ -146,7 +161,7 @@ def _choose(among: list[Workload], words: list[str]) -> list[Workload]:
 
 
 def demo() -> None:
-    samples = _compare(DEFAULT, workloads.DEMO, 1, 2)
+    samples = _compare(DEFAULT, workloads.DEMO, 1, 0.7)
     _print_table("Verified operations per second, between two emulated hosts on soft-RoCE",
                  ("Workload", "Ours", "Stock", "Ratio"),
                  ([each.title, *(_number(samples.median(each, side)) for side in ("ours", "stock")),
@@ -157,7 +172,7 @@ def table(words: list[str], boots: int, seconds: float) -> None:
     chosen = _choose(workloads.TABLE, words)
     samples = _compare(DEFAULT, chosen, boots, seconds)
     work = _count_work(chosen)
-    iwarp = [] if words else _compare_iwarp(workloads.IWARP, boots, seconds)
+    iwarp = [] if words else _compare_iwarp(workloads.IWARP, boots, seconds * TURNS)
     _print_rates(f"Operations per second on soft-RoCE, medians of {boots} boots", chosen, samples)
     _print_table("Per operation, ours / stock", ("Workload", *map(str.capitalize, WORK)), work)
     if iwarp:
@@ -176,6 +191,6 @@ def wide(words: list[str], boots: int, seconds: float) -> None:
     if not words:
         _print_table("Per second, medians of 3 runs",
                      ("Workload", "One connection", "One, with 1,000 others up", "1,000 at once"),
-                     _among_many_connections(seconds))
+                     _among_many_connections(seconds * TURNS))
     for machines, chosen, samples in results:
         _print_rates(f"{machines.title}: per second, medians of {boots} boots", chosen, samples)

@@ -12,8 +12,17 @@ class Workload:
     beside: str = ""  # runs meanwhile; the figures are then latencies
 
     @property
+    def figures(self) -> tuple[str, ...]:
+        return ("p50_us", "p99_us") if self.beside else ("ops_per_s",)
+
+    @property
     def needs_rdma(self) -> bool:
         return self.arguments.split()[0] in ("write", "read")
+
+    @property
+    def takes_turns(self) -> bool:
+        """A peer is new only once, and a percentile needs all of its samples in one run."""
+        return not self.beside and not self.arguments.startswith("first")
 
     @property
     def works_on_stock(self) -> bool:
