@@ -30,7 +30,7 @@ static void dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
 
 /**
  * rds_ib_cq_open - create a CQ
- * @cq: zeroed but for its ranges
+ * @cq: zeroed but for its ranges and workqueue
  * @device: the device
  * @depth: most completions outstanding, drain markers included
  * @owner: any number; consecutive ones get consecutive completion vectors
@@ -60,9 +60,12 @@ int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u3
 			id++->done = dispatch;
 	}
 
-	ib_cq = ib_alloc_cq(device, cq, depth, owner % device->num_comp_vectors, context);
+	ib_cq = ib_alloc_cq(device, cq, depth, owner % max(device->num_comp_vectors, 1), context);
 	if (IS_ERR(ib_cq))
 		return PTR_ERR(ib_cq);
+	/* No completion can come before there is a QP. */
+	if (cq->wq)
+		ib_cq->comp_wq = cq->wq;
 	cq->cq = ib_cq;
 	return 0;
 }

@@ -32,9 +32,10 @@ struct rds_ib_wr_range {
 	void (*done)(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc);
 };
 
-/* The owner fills in @ranges before rds_ib_cq_open(), and zeroes the rest. */
+/* The owner fills in the first two before rds_ib_cq_open(), and zeroes the rest. */
 struct rds_ib_cq {
 	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
+	struct workqueue_struct *wq;	/* for the handlers, in place of the core's; or NULL */
 	struct ib_cqe *first[RDS_IB_WR_KINDS];
 	struct ib_cq *cq;
 };

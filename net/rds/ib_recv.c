@@ -27,6 +27,8 @@
 #define RETRY_INTERVAL		msecs_to_jiffies(10)
 #define SHRINK_INTERVAL		HZ
 
+struct workqueue_struct *rds_ib_recv_wq;
+
 /* One frame, while it is taken apart */
 struct frame {
 	struct rds_ib_buffer *buffer;
@@ -339,6 +341,7 @@ int rds_ib_recv_alloc(struct rds_ib_endpoint *ep, struct ib_qp_cap *cap)
 	cap->max_recv_wr = depth + 1;
 	cap->max_recv_sge = 1 + chunks;
 	rq->dev = dev;
+	rq->cq.wq = rds_ib_recv_wq;
 	rq->cq.ranges[RDS_IB_WR_RECV] = (struct rds_ib_wr_range){ depth, recv_done };
 	return rds_ib_cq_open(&rq->cq, dev->ib, cap->max_recv_wr, ep->conn->id, IB_POLL_WORKQUEUE);
 }

@@ -25,6 +25,9 @@ struct rds_ib_rx {
 	u64 peer_ack;
 };
 
+/* For receive handlers, which could fill the core's while they wait for send completions */
+extern struct workqueue_struct *rds_ib_recv_wq;
+
 /* Have receives ever been posted, so that a frame may have come? */
 static inline bool rds_ib_recv_has_opened(const struct rds_ib_rx *rx)
 {

@@ -190,9 +190,8 @@ int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
 	sq->cq.ranges[RDS_IB_WR_SEND] =
 		(struct rds_ib_wr_range){ rds_ib_ring_size(&sq->ring), send_done };
 	sq->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, regs_done };
-	/* Not on the receive handlers' workqueue, which they could fill while waiting for us */
 	return rds_ib_cq_open(&sq->cq, ep->dev->ib, sq->ring.limit + 1, ep->conn->id,
-			      IB_POLL_UNBOUND_WORKQUEUE);
+			      IB_POLL_WORKQUEUE);
 }
 
 /* Start sending on an established QP. Context: Process; takes the send lock. */

@@ -104,21 +104,43 @@ static struct ib_client client = {
 	.remove = remove_device,
 };
 
-static int start_services(void)
+static int create_workqueues(void)
 {
-	int ret;
+	/* CPU-intensive, so that a stream's handler holds up no other completion on its CPU */
+	unsigned int receiving = WQ_HIGHPRI | WQ_CPU_INTENSIVE | WQ_MEM_RECLAIM;
 
 	rds_ib_wq = alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
 	if (!rds_ib_wq)
 		return -ENOMEM;
 	rds_ib_endpoint_wq = alloc_workqueue(KBUILD_MODNAME "_ep", WQ_UNBOUND, WQ_MAX_ACTIVE);
-	if (!rds_ib_endpoint_wq) {
-		ret = -ENOMEM;
+	if (!rds_ib_endpoint_wq)
 		goto destroy_wq;
-	}
+	rds_ib_recv_wq = alloc_workqueue(KBUILD_MODNAME "_rx", receiving, 0);
+	if (rds_ib_recv_wq)
+		return 0;
+
+	destroy_workqueue(rds_ib_endpoint_wq);
+destroy_wq:
+	destroy_workqueue(rds_ib_wq);
+	return -ENOMEM;
+}
+
+static void destroy_workqueues(void)
+{
+	destroy_workqueue(rds_ib_recv_wq);
+	destroy_workqueue(rds_ib_endpoint_wq);
+	destroy_workqueue(rds_ib_wq);
+}
+
+static int start_services(void)
+{
+	int ret = create_workqueues();
+
+	if (ret)
+		return ret;
 	ret = rds_ib_config_init();
 	if (ret)
-		goto destroy_endpoint_wq;
+		goto exit_workqueues;
 	ret = rds_ib_incs_init();
 	if (ret)
 		goto exit_config;
@@ -136,10 +158,8 @@ exit_incs:
 	rds_ib_incs_exit();
 exit_config:
 	rds_ib_config_exit();
-destroy_endpoint_wq:
-	destroy_workqueue(rds_ib_endpoint_wq);
-destroy_wq:
-	destroy_workqueue(rds_ib_wq);
+exit_workqueues:
+	destroy_workqueues();
 	return ret;
 }
 
@@ -150,8 +170,7 @@ static void stop_services(void)
 	rds_ib_keys_exit();
 	rds_ib_incs_exit();
 	rds_ib_config_exit();
-	destroy_workqueue(rds_ib_endpoint_wq);
-	destroy_workqueue(rds_ib_wq);
+	destroy_workqueues();
 }
 
 static void stop_traffic(void)

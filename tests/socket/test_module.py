@@ -161,12 +161,12 @@ def unread_message_of_64_bytes_holds_at_most_512(a, b):
 
 
 @case("once")
-def connections_receive_on_all_completion_vectors(a, b):
+def connections_send_and_receive_on_all_completion_vectors(a, b):
     connected(a, b)
     await_redials()
     with tracing(a, "rdma_core:cq_alloc") as hits:
         for _ in range(4):
             connected(a, b, tos=fresh_lane())
-    # A software device has a vector for each CPU.
-    receiving = [hit for _, _, hit in hits if hit["poll_ctx"] == "WORKQUEUE"]
-    assert {hit["comp_vector"] for hit in receiving} == {"0", "1"}
+    # Send and receive CQs differ in depth, and a software device has a vector for each CPU.
+    used = {(hit["nr_cqe"], hit["comp_vector"]) for _, _, hit in hits}
+    assert sorted(vector for _, vector in used) == ["0", "0", "1", "1"], used
