@@ -6,6 +6,7 @@
  * hold a page. A large one keeps the pages that it arrived in. Either way it
  * owns only unmapped memory, and can outlive its endpoint and device.
  */
+#include <linux/mm.h>
 #include <linux/percpu_counter.h>
 #include <linux/sizes.h>
 
@@ -198,6 +199,16 @@ int rds_ib_inc_copy_to_user(struct rds_incoming *core, struct iov_iter *to)
 	return copied == len ? len : -EFAULT;
 }
 
+static void free_copied(struct rds_ib_inc *inc)
+{
+	u32 len = be32_to_cpu(inc->core.i_hdr.h_len);
+
+	/* The allocator leaves this, too, undone for a constructed object. */
+	if (want_init_on_free())
+		memzero_explicit(rds_ib_inc_bytes(inc), len);
+	kmem_cache_free(cache_for(len), inc);
+}
+
 /* The transport's inc_free. Context: Any. */
 void rds_ib_inc_free(struct rds_incoming *core)
 {
@@ -210,7 +221,7 @@ void rds_ib_inc_free(struct rds_incoming *core)
 	if (inc->max_parts)
 		kfree(inc);
 	else
-		kmem_cache_free(cache_for(be32_to_cpu(core->i_hdr.h_len)), inc);
+		free_copied(inc);
 	if (charge) {
 		percpu_counter_add_batch(&held, -charge, HELD_BATCH);
 		rds_ib_conn_release_message(ic);
