@@ -166,4 +166,6 @@ void rds_ib_conns_destroy(void)
 	list_for_each_entry_safe(ic, next, &rds_ib_conns, node)
 		rds_conn_destroy(ic->path->cp_conn);
 	synchronize_rcu();
+	/* A reader may have been preempted on its way out of rds_ib_conn_release_message(). */
+	synchronize_rcu_tasks();
 }
