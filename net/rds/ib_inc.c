@@ -150,10 +150,11 @@ bool rds_ib_inc_append(struct rds_ib_inc *inc, struct page *page, u32 offset, u3
 /* The memory that a message keeps from being freed */
 static u32 footprint(const struct rds_ib_inc *inc)
 {
+	u32 len = be32_to_cpu(inc->core.i_hdr.h_len);
 	u32 pages = 0;
 
 	if (!inc->max_parts)
-		return L1_CACHE_ALIGN(kmem_cache_size(cache_for(be32_to_cpu(inc->core.i_hdr.h_len))));
+		return L1_CACHE_ALIGN(kmem_cache_size(cache_for(len)));
 	for (u32 i = 0; i < inc->nr_parts; i++)
 		pages += !i || inc->parts[i].bv_page != inc->parts[i - 1].bv_page;
 	return struct_size(inc, parts, inc->max_parts) + pages * PAGE_SIZE;
