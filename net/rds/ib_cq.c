@@ -30,11 +30,11 @@ static void dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
 
 /**
  * rds_ib_cq_open - create a CQ
- * @cq: zeroed but for its ranges and workqueue
+ * @cq: zeroed but for its ranges
  * @device: the device
  * @depth: most completions outstanding, drain markers included
  * @owner: any number; consecutive ones get consecutive completion vectors
- * @context: where the handlers run
+ * @wq: where the handlers run, or NULL for softirq
  *
  * ib_alloc_cq_any() would deal the vectors to send and receive CQs in turn, and
  * so leave all receiving to half of them.
@@ -43,7 +43,7 @@ static void dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
  * Return: 0 or an errno. Either way rds_ib_cq_close() undoes it.
  */
 int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u32 owner,
-		   enum ib_poll_context context)
+		   struct workqueue_struct *wq)
 {
 	struct ib_cq *ib_cq;
 	struct ib_cqe *id;
@@ -60,12 +60,12 @@ int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u3
 			id++->done = dispatch;
 	}
 
-	ib_cq = ib_alloc_cq(device, cq, depth, owner % max(device->num_comp_vectors, 1), context);
+	ib_cq = ib_alloc_cq(device, cq, depth, owner % max(device->num_comp_vectors, 1),
+			    wq ? IB_POLL_WORKQUEUE : IB_POLL_SOFTIRQ);
 	if (IS_ERR(ib_cq))
 		return PTR_ERR(ib_cq);
-	/* No completion can come before there is a QP. */
-	if (cq->wq)
-		ib_cq->comp_wq = cq->wq;
+	/* In place of the core's. No completion can come before there is a QP. */
+	ib_cq->comp_wq = wq;
 	cq->cq = ib_cq;
 	return 0;
 }

@@ -32,10 +32,9 @@ struct rds_ib_wr_range {
 	void (*done)(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc);
 };
 
-/* The owner fills in the first two before rds_ib_cq_open(), and zeroes the rest. */
+/* The owner fills in @ranges before rds_ib_cq_open(), and zeroes the rest. */
 struct rds_ib_cq {
 	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
-	struct workqueue_struct *wq;	/* for the handlers, in place of the core's; or NULL */
 	struct ib_cqe *first[RDS_IB_WR_KINDS];
 	struct ib_cq *cq;
 };
@@ -47,7 +46,7 @@ static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_k
 }
 
 int rds_ib_cq_open(struct rds_ib_cq *cq, struct ib_device *device, u32 depth, u32 owner,
-		   enum ib_poll_context context);
+		   struct workqueue_struct *wq);
 void rds_ib_cq_close(struct rds_ib_cq *cq);
 void rds_ib_cq_label_chain(struct rds_ib_cq *cq, struct ib_send_wr *first);
 

@@ -306,6 +306,7 @@ static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 		ep->rx.deaf = reason != RDS_IB_POST_FAILED;
 		rds_ib_endpoint_fail(ep, reason);
 	}
+	cond_resched();
 }
 
 /* Make the zeroed receiving half of a new endpoint safe to close. Context: Any. */
@@ -341,9 +342,8 @@ int rds_ib_recv_alloc(struct rds_ib_endpoint *ep, struct ib_qp_cap *cap)
 	cap->max_recv_wr = depth + 1;
 	cap->max_recv_sge = 1 + chunks;
 	rq->dev = dev;
-	rq->cq.wq = rds_ib_recv_wq;
 	rq->cq.ranges[RDS_IB_WR_RECV] = (struct rds_ib_wr_range){ depth, recv_done };
-	return rds_ib_cq_open(&rq->cq, dev->ib, cap->max_recv_wr, ep->conn->id, IB_POLL_WORKQUEUE);
+	return rds_ib_cq_open(&rq->cq, dev->ib, cap->max_recv_wr, ep->conn->id, rds_ib_recv_wq);
 }
 
 static int open_locked(struct rds_ib_endpoint *ep)

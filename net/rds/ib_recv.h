@@ -25,7 +25,7 @@ struct rds_ib_rx {
 	u64 peer_ack;
 };
 
-/* For receive handlers, which could fill the core's while they wait for send completions */
+/* For receive completions, which could fill a workqueue while they wait for send completions */
 extern struct workqueue_struct *rds_ib_recv_wq;
 
 /* Have receives ever been posted, so that a frame may have come? */

@@ -165,8 +165,7 @@ struct rds_ib_selfqp *rds_ib_selfqp_create(struct rds_ib_device *dev,
 	self->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, chain_done };
 
 	/* In softirq, so that no blocked worker can hold up a completion */
-	ret = rds_ib_cq_open(&self->cq, dev->ib, rds_ib_selfqp_depth(dev) + 1, 0,
-			     IB_POLL_SOFTIRQ) ?:
+	ret = rds_ib_cq_open(&self->cq, dev->ib, rds_ib_selfqp_depth(dev) + 1, 0, NULL) ?:
 	      connect_qp(self, addr);
 	if (ret) {
 		rds_ib_selfqp_destroy(self);

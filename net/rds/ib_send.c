@@ -19,6 +19,8 @@
 #define QUEUE_BYTES	SZ_2M
 #define REFUSAL_WAIT	msecs_to_jiffies(100)
 
+struct workqueue_struct *rds_ib_send_wq;
+
 /* May another message be queued? Context: The send lock is held. */
 bool rds_ib_send_has_room(const struct rds_ib_tx *tx)
 {
@@ -106,6 +108,7 @@ static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	}
 	/* Not only after the last one: the end of a stream would lag by all that is in flight. */
 	advance_and_unlock(ep, true);
+	cond_resched();
 }
 
 static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
@@ -191,7 +194,7 @@ int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
 		(struct rds_ib_wr_range){ rds_ib_ring_size(&sq->ring), send_done };
 	sq->cq.ranges[RDS_IB_WR_MR] = (struct rds_ib_wr_range){ RDS_IB_MR_IDS, regs_done };
 	return rds_ib_cq_open(&sq->cq, ep->dev->ib, sq->ring.limit + 1, ep->conn->id,
-			      IB_POLL_WORKQUEUE);
+			      rds_ib_send_wq);
 }
 
 /* Start sending on an established QP. Context: Process; takes the send lock. */

@@ -110,6 +110,9 @@ struct rds_ib_news {
 	u64 ack_wanted;
 };
 
+/* For send completions */
+extern struct workqueue_struct *rds_ib_send_wq;
+
 static inline struct rds_ib_entry *rds_ib_entry_at(struct rds_ib_tx *tx, u32 count)
 {
 	return &tx->entries[rds_ib_ring_index(&tx->queue, count)];

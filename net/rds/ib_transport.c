@@ -104,32 +104,38 @@ static struct ib_client client = {
 	.remove = remove_device,
 };
 
-static int create_workqueues(void)
+/* CPU-intensive, so that a stream's handler takes turns with the other completions of its CPU */
+#define FOR_COMPLETIONS	(WQ_HIGHPRI | WQ_CPU_INTENSIVE | WQ_MEM_RECLAIM)
+
+static const struct {
+	struct workqueue_struct **wq;
+	const char *suffix;
+	unsigned int flags;
+	int max_active;
+} workqueues[] = {
+	{ &rds_ib_wq, "", WQ_UNBOUND },
+	{ &rds_ib_endpoint_wq, "_ep", WQ_UNBOUND, WQ_MAX_ACTIVE },
+	{ &rds_ib_send_wq, "_tx", FOR_COMPLETIONS },
+	{ &rds_ib_recv_wq, "_rx", FOR_COMPLETIONS },
+};
+
+static void destroy_workqueues(int count)
 {
-	/* CPU-intensive, so that a stream's handler holds up no other completion on its CPU */
-	unsigned int receiving = WQ_HIGHPRI | WQ_CPU_INTENSIVE | WQ_MEM_RECLAIM;
-
-	rds_ib_wq = alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
-	if (!rds_ib_wq)
-		return -ENOMEM;
-	rds_ib_endpoint_wq = alloc_workqueue(KBUILD_MODNAME "_ep", WQ_UNBOUND, WQ_MAX_ACTIVE);
-	if (!rds_ib_endpoint_wq)
-		goto destroy_wq;
-	rds_ib_recv_wq = alloc_workqueue(KBUILD_MODNAME "_rx", receiving, 0);
-	if (rds_ib_recv_wq)
-		return 0;
-
-	destroy_workqueue(rds_ib_endpoint_wq);
-destroy_wq:
-	destroy_workqueue(rds_ib_wq);
-	return -ENOMEM;
+	while (count--)
+		destroy_workqueue(*workqueues[count].wq);
 }
 
-static void destroy_workqueues(void)
+static int create_workqueues(void)
 {
-	destroy_workqueue(rds_ib_recv_wq);
-	destroy_workqueue(rds_ib_endpoint_wq);
-	destroy_workqueue(rds_ib_wq);
+	for (int i = 0; i < ARRAY_SIZE(workqueues); i++) {
+		*workqueues[i].wq = alloc_workqueue(KBUILD_MODNAME "%s", workqueues[i].flags,
+						    workqueues[i].max_active, workqueues[i].suffix);
+		if (!*workqueues[i].wq) {
+			destroy_workqueues(i);
+			return -ENOMEM;
+		}
+	}
+	return 0;
 }
 
 static int start_services(void)
@@ -159,7 +165,7 @@ exit_incs:
 exit_config:
 	rds_ib_config_exit();
 exit_workqueues:
-	destroy_workqueues();
+	destroy_workqueues(ARRAY_SIZE(workqueues));
 	return ret;
 }
 
@@ -170,7 +176,7 @@ static void stop_services(void)
 	rds_ib_keys_exit();
 	rds_ib_incs_exit();
 	rds_ib_config_exit();
-	destroy_workqueues();
+	destroy_workqueues(ARRAY_SIZE(workqueues));
 }
 
 static void stop_traffic(void)

@@ -276,7 +276,7 @@ static void cq_dispatches_by_range(struct kunit *test)
 		[RDS_IB_WR_MR] = { RDS_IB_MR_IDS, mr_done },
 	} };
 	struct mr_fixture *f = test->priv;
-	int ret = rds_ib_cq_open(&counting.cq, f->dev->ib, 16, 0, IB_POLL_SOFTIRQ);
+	int ret = rds_ib_cq_open(&counting.cq, f->dev->ib, 16, 0, NULL);
 
 	if (!ret)
 		flush_every_id(test, f->dev->pd, &counting.cq);
