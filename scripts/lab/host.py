@@ -15,8 +15,9 @@ SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO:
                    r"Call Trace:|refcount_t:|Slab cache still has")
 # Reports that are not about this module. docs/limits.md has the reasons for the last two.
 OTHERS_SPLATS = re.compile(
-    # The allocator announces a failure that a test has injected.
+    # The allocators announce a failure that a test has injected.
     r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
+    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>|"
     # siw takes a socket's lock with softirqs on. Lockdep words that in two ways.
     r"WARNING: (?:SOFTIRQ-safe -> SOFTIRQ-unsafe|possible irq lock inversion)"
     r"(?=(?:(?!</TASK>).)*lock\((?:k-)?clock-AF_INET)"

@@ -18,13 +18,22 @@ ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/f
 _counts = defaultdict(int)
 
 
+def set_range(host, rule, start, end):
+    for folder in ALLOCATORS.values():
+        host.run(f"cd {folder}; echo {start:#x} >{rule}-start; echo {end:#x} >{rule}-end")
+
+
 def only_under(host, start, end):
     """Fail only allocations that have an address of this range on their stack."""
-    def limit(first, last):
-        for folder in ALLOCATORS.values():
-            host.run(f"cd {folder}; echo {first:#x} >require-start; echo {last:#x} >require-end")
-    limit(start, end)
-    host.undo.callback(limit, 0, 2**64 - 1)
+    set_range(host, "require", start, end)
+    host.undo.callback(set_range, host, "require", 0, 2**64 - 1)
+
+
+def never_under(host, function):
+    """Spare the allocations that have this function of the kernel on their stack."""
+    lines = host.run(f"grep -w -A1 {function} /proc/kallsyms").splitlines()
+    set_range(host, "reject", *(int(line.split()[0], 16) for line in lines))
+    host.undo.callback(set_range, host, "reject", 0, 0)
 
 
 def only_under_our_code(host):
@@ -152,6 +161,7 @@ def load_allocations(a, b):
     # Only what our init function allocates, and not the module loader before it
     start = int(a.run("grep -w do_one_initcall /proc/kallsyms").split()[0], 16)
     only_under(a, start, start + 0x400)
+    never_under(a, "sysfs_slab_add")  # it leaks: see docs/limits.md
     a.cut()
     for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
         outcomes.append(result)
