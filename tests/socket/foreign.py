@@ -17,7 +17,7 @@ from lab.testing import SUITES
 from rds import (FENCE, INVALIDATE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, SILENT, WRITE,
                  connected, control)
 from test_malformed import PORT
-from test_resources import each_failing_call, only_under
+from test_resources import each_failing_call, extent_of, only_under
 
 BARE_ACKS = "u8 0x10 0xff at 33"
 
@@ -34,8 +34,7 @@ def socket_layer_leaks_pins():
         owner, _ = connected(a, b)
         args, _ = owner.region(owner.buffer(20 * KIB))
         call = (Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0)
-        start, end = a.run("sort /proc/kallsyms | grep -w -A1 __rds_rdma_map | cut -c-16").split()
-        only_under(a, int(start, 16), int(end, 16))
+        only_under(a, *extent_of(a, "__rds_rdma_map"))
         assert -errno.ENOMEM in list(each_failing_call(owner.agent, *call))
         a.tidy()
         a.wait_until_unused()

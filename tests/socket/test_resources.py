@@ -18,6 +18,12 @@ ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/f
 _counts = defaultdict(int)
 
 
+def extent_of(host, function):
+    """Its first address, and that of the next symbol."""
+    lines = host.run(f"sort /proc/kallsyms | grep -E -A1 ' {function}([[:space:]]|$)'").splitlines()
+    return [int(line.split()[0], 16) for line in lines]
+
+
 def set_range(host, rule, start, end):
     for folder in ALLOCATORS.values():
         host.run(f"cd {folder}; echo {start:#x} >{rule}-start; echo {end:#x} >{rule}-end")
@@ -29,10 +35,9 @@ def only_under(host, start, end):
     host.undo.callback(set_range, host, "require", 0, 2**64 - 1)
 
 
-def never_under(host, function):
-    """Spare the allocations that have this function of the kernel on their stack."""
-    lines = host.run(f"grep -w -A1 {function} /proc/kallsyms").splitlines()
-    set_range(host, "reject", *(int(line.split()[0], 16) for line in lines))
+def never_under(host, start, end):
+    """Spare the allocations that have an address of this range on their stack."""
+    set_range(host, "reject", start, end)
     host.undo.callback(set_range, host, "reject", 0, 0)
 
 
@@ -159,9 +164,8 @@ def load_allocations(a, b):
     a.undo.callback(a.load, "ours", parameters)
     module, outcomes = agent.open("/lab/rds_rdma.ko"), []
     # Only what our init function allocates, and not the module loader before it
-    start = int(a.run("grep -w do_one_initcall /proc/kallsyms").split()[0], 16)
-    only_under(a, start, start + 0x400)
-    never_under(a, "sysfs_slab_add")  # it leaks: see docs/limits.md
+    only_under(a, *extent_of(a, "do_one_initcall"))
+    never_under(a, *extent_of(a, "sysfs_slab_add"))  # it leaks: see docs/limits.md
     a.cut()
     for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
         outcomes.append(result)
