@@ -2,15 +2,18 @@
 # make [O=/some/folder]   builds the two programs, here or in that folder
 
 O ?= .
-CFLAGS ?= -O2 -Wall -Wextra
+CFLAGS ?= -O2
+
+include ../scripts/user-space.mk
+
 PROGRAMS := $(O)/rds-example-client $(O)/rds-example-server
 
 .PHONY: all clean
 all: $(PROGRAMS)
 
-$(O)/rds-example-%: %.c
+$(O)/rds-example-%: %.c $(MAKEFILE_LIST) | check-compiler
 	@mkdir -p $(@D)
-	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $<
+	$(CC) $(USER_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $<
 
 clean:
 	$(RM) $(PROGRAMS)

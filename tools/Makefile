@@ -5,14 +5,15 @@
 O ?= .
 CFLAGS ?= -O2 -g
 
-REQUIRED := -std=gnu11 -D_GNU_SOURCE -D__SANE_USERSPACE_TYPES__ -Wall -Wextra
+include ../scripts/user-space.mk
+
 SOURCES := channel.c client.c main.c meter.c note.c params.c pattern.c rdma.c \
 	   rdsock.c receive.c rpc.c server.c session.c socket.c solo.c \
 	   stream.c util.c watchdog.c
 
-$(O)/rds-bench: $(SOURCES) $(wildcard *.h) $(MAKEFILE_LIST)
+$(O)/rds-bench: $(SOURCES) $(wildcard *.h) $(MAKEFILE_LIST) | check-compiler
 	@mkdir -p $(O)
-	$(CC) $(REQUIRED) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(SOURCES)
+	$(CC) $(USER_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(SOURCES)
 
 clean:
 	$(RM) $(O)/rds-bench
