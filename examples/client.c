@@ -11,11 +11,11 @@
 #include <sys/socket.h>
 #include <linux/rds.h>
 
-#define SERVER_PORT 4100
+constexpr in_port_t SERVER_PORT = 4100;
 
 static char buffer[64];
 
-static struct sockaddr_in parse_ipv4(const char *text, int port)
+static struct sockaddr_in parse_ipv4(const char *text, in_port_t port)
 {
 	struct sockaddr_in result = { .sin_family = AF_INET, .sin_port = htons(port) };
 

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <linux/rds.h>
 
-#define SERVER_PORT 4100
+constexpr in_port_t SERVER_PORT = 4100;
 
 static const char greeting[] = "Hello over RDMA";
 

@@ -34,7 +34,7 @@ void channel_send_data(struct channel *ch)
 	size_t len = session_send_len(s);
 
 	channel_fill(ch, s->out, len, ch->sent++);
-	while (rdsock_send(ch->fd, &ch->peer, s->out, len, NULL, 0) < 0)
+	while (rdsock_send(ch->fd, &ch->peer, s->out, len, nullptr, 0) < 0)
 		retry_or_fail("send");
 	watchdog_feed();
 }

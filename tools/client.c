@@ -12,19 +12,18 @@
 #include "util.h"
 #include "watchdog.h"
 
-#define HELLO_INTERVAL_MS	500
-#define FAREWELL_MS		1000
+constexpr __u64 HELLO_INTERVAL_MS = 500;
+constexpr __u64 FAREWELL_MS = 1000;
 
 static struct session session;
 
 /* The answer that the current step waits for; NOTE_ERROR if there is none. */
 static enum note_type awaited_note;
 
-static void say_bye(const char *text)
+static void say_bye(const char *)
 {
 	const struct note bye = { .type = NOTE_BYE };
 
-	(void)text;
 	session_farewell(&session, &bye, FAREWELL_MS);
 }
 
@@ -125,5 +124,5 @@ void run_client(const struct command *cmd)
 	exchange(s, NOTE_JOIN, "connecting");
 	run_workload(s);
 	exchange(s, NOTE_FINISH, "waiting for the server's verdict");
-	say_bye(NULL);
+	say_bye(nullptr);
 }

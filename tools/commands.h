@@ -2,12 +2,10 @@
 #ifndef TOOLS_COMMANDS_H
 #define TOOLS_COMMANDS_H
 
-#include <stdnoreturn.h>
-
 #include "params.h"
 #include "rdsock.h"
 
-#define MAX_LOCALS	256
+constexpr int MAX_LOCALS = 256;
 
 struct command {
 	struct params params;
@@ -16,7 +14,7 @@ struct command {
 	union rdsock_addr peer;
 };
 
-noreturn void run_server(const struct command *cmd);
+[[noreturn]] void run_server(const struct command *cmd);
 
 /* These leave their results in the meter. */
 void run_client(const struct command *cmd);

@@ -9,8 +9,9 @@
 #include "util.h"
 #include "watchdog.h"
 
+constexpr int OPT_HELP = 'h';
 /* getopt_long() returns OPT_PARAM plus the index of a parameter. */
-enum { OPT_HELP = 'h', OPT_LOCAL = 256, OPT_PEER, OPT_PARAM };
+enum { OPT_LOCAL = 256, OPT_PEER, OPT_PARAM };
 
 static const char usage[] =
 "Usage: rds-bench serve --local ADDR [--port P] [--transport ib|tcp]\n"
@@ -51,16 +52,16 @@ static const char usage[] =
 static const struct option *long_options(void)
 {
 	static struct option options[PARAM_COUNT + 3] = {
-		{ "help", no_argument, NULL, OPT_HELP },
-		{ "local", required_argument, NULL, OPT_LOCAL },
-		{ "peer", required_argument, NULL, OPT_PEER },
+		{ "help", no_argument, nullptr, OPT_HELP },
+		{ "local", required_argument, nullptr, OPT_LOCAL },
+		{ "peer", required_argument, nullptr, OPT_PEER },
 	};
 
 	for (size_t i = 1; i < PARAM_COUNT; i++)
 		options[i + 2] = (struct option) {
 			.name = param_name(i),
 			.has_arg = param_is_flag(i) ? no_argument : required_argument,
-			.val = OPT_PARAM + i,
+			.val = OPT_PARAM + (int)i,
 		};
 	return options;
 }
@@ -118,7 +119,7 @@ static void parse_command(struct command *cmd, int argc, char **argv)
 	int option;
 
 	params_init(&cmd->params);
-	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1)
+	while ((option = getopt_long(argc, argv, "h", options, nullptr)) != -1)
 		take_option(cmd, option);
 	if (optind != argc - 1)
 		fail_usage("name one workload, or 'serve'");

@@ -14,13 +14,13 @@
 #include "watchdog.h"
 
 /* A prime, so that the sample does not keep to one place in a batch. */
-#define SAMPLE_PERIOD	17
+constexpr unsigned int SAMPLE_PERIOD = 17;
 
 /* Latencies keep their leading bit and this many more: an error under 0.4%. */
-#define PRECISION	7
-#define BUCKETS		(64 << PRECISION)
+constexpr int PRECISION = 7;
+constexpr size_t BUCKETS = 64 << PRECISION;
 
-#define NEVER		(~0ULL)
+constexpr __u64 NEVER = ~0ULL;
 
 struct mark {
 	__u64 ns;
@@ -44,9 +44,8 @@ static struct {
 static __u64 histogram[BUCKETS];
 static __u64 samples;
 
-static void on_interrupt(int signo)
+static void on_interrupt(int)
 {
-	(void)signo;
 	interrupted = true;
 }
 
@@ -54,8 +53,8 @@ void meter_catch_signals(void)
 {
 	const struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND };
 
-	sigaction(SIGINT, &action, NULL);
-	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGINT, &action, nullptr);
+	sigaction(SIGTERM, &action, nullptr);
 }
 
 static struct mark mark_now(void)
@@ -128,7 +127,7 @@ static size_t bucket_of(__u64 ns)
 
 static __u64 middle_of(size_t bucket)
 {
-	int shift = bucket >> PRECISION ? (bucket >> PRECISION) - 1 : 0;
+	int shift = bucket >> PRECISION ? (int)(bucket >> PRECISION) - 1 : 0;
 
 	return ((__u64)(bucket - (shift << PRECISION)) << shift) +
 	       (1ULL << shift) / 2;

@@ -2,8 +2,6 @@
 #ifndef TOOLS_METER_H
 #define TOOLS_METER_H
 
-#include <stdbool.h>
-
 #include "params.h"
 
 /* Makes the first SIGINT or SIGTERM end the run as if its time were up. */
@@ -15,7 +13,7 @@ bool meter_running(void);
 void meter_stop(void);
 
 /* Returns the start time of an operation, or 0 if it is not to be timed. */
-__u64 meter_begin(void);
+[[nodiscard]] __u64 meter_begin(void);
 /* Counts one finished operation; @began is what meter_begin() returned. */
 void meter_end(__u64 began);
 /* Counts finished operations that were not timed. */

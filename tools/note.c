@@ -4,6 +4,10 @@
 #include <string.h>
 
 #include "note.h"
+#include "util.h"
+
+static_assert(sizeof(struct hello) <= NOTE_BODY_MAX);
+static_assert(FAIL_TEXT_MAX <= NOTE_BODY_MAX, "a NOTE_ERROR must hold the text of any failure");
 
 size_t note_encode(struct note_message *message, const struct note *note,
 		   ssize_t data_len)

@@ -12,9 +12,8 @@
  * since it may be empty; all other messages are notes. Length tells them apart:
  * a note that would be as long as the data gets a byte of padding.
  */
-#define NOTE_MAGIC	0x52444201	/* "RDB", and the protocol's version */
-#define NOTE_BODY_MAX	(MAX_SOCKETS * sizeof(__be16))
-#define NOTE_MAX	(sizeof(struct note_header) + NOTE_BODY_MAX + 1)
+constexpr __u32 NOTE_MAGIC = 0x52444201;	/* "RDB", and the protocol's version */
+constexpr size_t NOTE_BODY_MAX = MAX_SOCKETS * sizeof(__be16);
 
 struct note_header {
 	__be32 magic;
@@ -23,13 +22,15 @@ struct note_header {
 	__be64 value;
 };
 
+constexpr size_t NOTE_MAX = sizeof(struct note_header) + NOTE_BODY_MAX + 1;
+
 /* Room for any note as it travels, with its padding. */
 struct note_message {
 	struct note_header header;
 	char body[NOTE_BODY_MAX + 1];
 };
 
-enum note_type {
+enum note_type : __u16 {
 	/* Sessions, in order. */
 	NOTE_HELLO,	/* value: a session id; body: struct hello */
 	NOTE_PORTS,	/* value: the agreed capacity; body: a port per channel */
@@ -60,14 +61,15 @@ struct note {
 	__u64 value;
 	const void *body;
 	size_t body_len;		/* on receipt, with any padding */
-	union rdsock_cmsg *cmsg;	/* to send with it, or NULL */
+	union rdsock_cmsg *cmsg;	/* to send with it, or nullptr */
 	rds_rdma_cookie_t cookie;	/* that arrived with it, or 0 */
 };
 
 /* Returns the length of @message, which differs from @data_len. */
+[[nodiscard]]
 size_t note_encode(struct note_message *message, const struct note *note,
 		   ssize_t data_len);
 /* Returns false if the @len bytes at @message are not a note. */
-bool note_decode(struct note *note, const void *message, size_t len);
+[[nodiscard]] bool note_decode(struct note *note, const void *message, size_t len);
 
 #endif

@@ -3,30 +3,30 @@
  * The parameters of a run. One table gives their names, ranges and defaults, so
  * the server holds what arrives to the same rules as the command line.
  */
-#include <assert.h>
 #include <ctype.h>
 #include <endian.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "params.h"
 #include "util.h"
 
-#define KIB		1024ULL
-#define MIB		(KIB * KIB)
-#define YEAR_MS		(365 * 24 * 3600 * 1000ULL)
-#define UNLIMITED	(~0ULL >> 2)
-#define UNSET		(~0ULL)
+constexpr __u64 KIB = 1024;
+constexpr __u64 MIB = KIB * KIB;
+constexpr __u64 YEAR_MS = 365ULL * 24 * 3600 * 1000;
+constexpr __u64 UNLIMITED = ~0ULL >> 2;
+constexpr __u64 UNSET = ~0ULL;
 
-#define MAX_TOS		255
-#define MAX_RDMA_MEMORY	(2048 * MIB)
-#define WINDOW_MESSAGES	256
-#define WINDOW_BYTES	MIB
+constexpr int MAX_TOS = 255;
+constexpr __u64 MAX_RDMA_MEMORY = 2048 * MIB;
+constexpr __u64 WINDOW_MESSAGES = 256;
+constexpr __u64 WINDOW_BYTES = MIB;
 
 /* Buffer space for acknowledgments and other notes among the data. */
-#define NOTE_RESERVE	256
+constexpr __u64 NOTE_RESERVE = 256;
 /* The same for each RDMA operation: a reply, and word that it was dropped. */
-#define RDMA_NOTE_BYTES	32
+constexpr __u64 RDMA_NOTE_BYTES = 32;
 
 enum kind { NUMBER, SECONDS, FLAG, CHOICE };
 
@@ -50,28 +50,28 @@ static const char *const transports[] = { "ib", "tcp" };
 
 static const struct param table[] = {
 	{ "workload", AT(workload), CHOICE, 0, 0, WORK_SERVE, workloads },
-	{ "port", AT(port), NUMBER, 4000, 2, 65535, NULL },
-	{ "size", AT(size), NUMBER, UNSET, 0, MIB, NULL },
-	{ "reply", AT(reply), NUMBER, UNSET, 0, MIB, NULL },
-	{ "depth", AT(depth), NUMBER, 1, 1, 65535, NULL },
-	{ "window", AT(window), NUMBER, UNSET, 1, 65535, NULL },
-	{ "sockets", AT(sockets), NUMBER, 1, 1, MAX_SOCKETS, NULL },
-	{ "iovecs", AT(iovecs), NUMBER, 1, 1, MAX_IOVECS, NULL },
-	{ "seconds", AT(run_ms), SECONDS, 2000, 1, YEAR_MS, NULL },
-	{ "count", AT(count), NUMBER, 0, 1, UNLIMITED, NULL },
-	{ "warmup", AT(warmup_ms), SECONDS, 300, 0, YEAR_MS, NULL },
-	{ "buffer", AT(buffer), NUMBER, 8 * MIB, 0, 512 * MIB, NULL },
-	{ "tos", AT(tos), NUMBER, 0, 0, MAX_TOS, NULL },
-	{ "lanes", AT(lanes), NUMBER, 1, 1, MAX_TOS + 1, NULL },
+	{ "port", AT(port), NUMBER, 4000, 2, 65535, nullptr },
+	{ "size", AT(size), NUMBER, UNSET, 0, MIB, nullptr },
+	{ "reply", AT(reply), NUMBER, UNSET, 0, MIB, nullptr },
+	{ "depth", AT(depth), NUMBER, 1, 1, 65535, nullptr },
+	{ "window", AT(window), NUMBER, UNSET, 1, 65535, nullptr },
+	{ "sockets", AT(sockets), NUMBER, 1, 1, MAX_SOCKETS, nullptr },
+	{ "iovecs", AT(iovecs), NUMBER, 1, 1, MAX_IOVECS, nullptr },
+	{ "seconds", AT(run_ms), SECONDS, 2000, 1, YEAR_MS, nullptr },
+	{ "count", AT(count), NUMBER, 0, 1, UNLIMITED, nullptr },
+	{ "warmup", AT(warmup_ms), SECONDS, 300, 0, YEAR_MS, nullptr },
+	{ "buffer", AT(buffer), NUMBER, 8 * MIB, 0, 512 * MIB, nullptr },
+	{ "tos", AT(tos), NUMBER, 0, 0, MAX_TOS, nullptr },
+	{ "lanes", AT(lanes), NUMBER, 1, 1, MAX_TOS + 1, nullptr },
 	{ "free", AT(free), CHOICE, FREE_ONCE, 0, FREE_INVALIDATE, free_modes },
-	{ "get-mr", AT(get_mr), FLAG, 0, 0, 1, NULL },
-	{ "both-ways", AT(both_ways), FLAG, 0, 0, 1, NULL },
+	{ "get-mr", AT(get_mr), FLAG, 0, 0, 1, nullptr },
+	{ "both-ways", AT(both_ways), FLAG, 0, 0, 1, nullptr },
 	{ "verify", AT(verify), CHOICE, VERIFY_SAMPLE, 0, VERIFY_FULL, verify_modes },
-	{ "survive", AT(survive), FLAG, 0, 0, 1, NULL },
-	{ "timeout", AT(timeout_ms), SECONDS, 10000, 100, YEAR_MS, NULL },
+	{ "survive", AT(survive), FLAG, 0, 0, 1, nullptr },
+	{ "timeout", AT(timeout_ms), SECONDS, 10000, 100, YEAR_MS, nullptr },
 	{ "transport", AT(transport), CHOICE, TRANSPORT_IB, 0, TRANSPORT_TCP, transports },
-	{ "seed", AT(seed), NUMBER, 1, 0, UNLIMITED, NULL },
-	{ "json", AT(json), FLAG, 0, 0, 1, NULL },
+	{ "seed", AT(seed), NUMBER, 1, 0, UNLIMITED, nullptr },
+	{ "json", AT(json), FLAG, 0, 0, 1, nullptr },
 };
 
 static_assert(ARRAY_SIZE(table) == PARAM_COUNT, "a parameter has no entry");
@@ -111,9 +111,9 @@ static __u64 parse_number(const char *text)
 		unit = MIB;
 	if (unit > 1)
 		end++;
-	if (*end || value > UNLIMITED / unit)
+	if (*end || ckd_mul(&value, value, unit))
 		return UNSET;
-	return value * unit;
+	return value;
 }
 
 static __u64 parse_seconds(const char *text)
@@ -122,7 +122,7 @@ static __u64 parse_seconds(const char *text)
 	double ms = strtod(text, &end) * 1000;
 
 	if (end != text && !*end && ms >= 0 && ms <= YEAR_MS)
-		return ms + 0.5;
+		return (__u64)(ms + 0.5); /* NOLINT(bugprone-incorrect-roundings): not negative */
 	return UNSET;
 }
 

@@ -2,15 +2,14 @@
 #ifndef TOOLS_PARAMS_H
 #define TOOLS_PARAMS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include <linux/types.h>
 
-#define MAX_SOCKETS	1024
-#define MAX_IOVECS	1024
+constexpr unsigned int MAX_SOCKETS = 1024;
+constexpr unsigned int MAX_IOVECS = 1024;
 
-enum workload {
+enum workload : __u64 {
 	WORK_STREAM,
 	WORK_RPC,
 	WORK_WRITE,
@@ -21,13 +20,13 @@ enum workload {
 	WORK_SERVE,
 };
 
-enum free_mode { FREE_ONCE, FREE_LAZY, FREE_INVALIDATE };
-enum verify_mode { VERIFY_SAMPLE, VERIFY_FULL };
-enum transport { TRANSPORT_IB, TRANSPORT_TCP };
+enum free_mode : __u64 { FREE_ONCE, FREE_LAZY, FREE_INVALIDATE };
+enum verify_mode : __u64 { VERIFY_SAMPLE, VERIFY_FULL };
+enum transport : __u64 { TRANSPORT_IB, TRANSPORT_TCP };
 
-/* One field per option, all of one type so that a table can describe them. */
+/* One field per option, each a __u64 underneath so that a table can describe them. */
 struct params {
-	__u64 workload;
+	enum workload workload;
 	__u64 port;
 	__u64 size;
 	__u64 reply;
@@ -41,20 +40,20 @@ struct params {
 	__u64 buffer;
 	__u64 tos;
 	__u64 lanes;
-	__u64 free;
+	enum free_mode free;
 	__u64 get_mr;
 	__u64 both_ways;
-	__u64 verify;
+	enum verify_mode verify;
 	__u64 survive;
 	__u64 timeout_ms;
-	__u64 transport;
+	enum transport transport;
 	__u64 seed;
 	__u64 json;
 };
 
 /* Parameters are numbered from 0. All but the workload are options. */
-#define PARAM_WORKLOAD	0
-#define PARAM_COUNT	(sizeof(struct params) / sizeof(__u64))
+enum { PARAM_WORKLOAD };
+constexpr size_t PARAM_COUNT = sizeof(struct params) / sizeof(__u64);
 
 const char *param_name(size_t index);
 bool param_is_flag(size_t index);

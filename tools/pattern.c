@@ -8,12 +8,12 @@
 
 #include "pattern.h"
 
-#define WORD		sizeof(__u64)
+constexpr size_t WORD = sizeof(__u64);
 
 /* Any odd numbers with well-mixed bits would do. */
-#define FLOW_STEP	0xd1b54a32d192ed03ULL
-#define MESSAGE_STEP	0x9e3779b97f4a7c15ULL
-#define OFFSET_STEP	0xc2b2ae3d27d4eb4fULL
+constexpr __u64 FLOW_STEP = 0xd1b54a32d192ed03;
+constexpr __u64 MESSAGE_STEP = 0x9e3779b97f4a7c15;
+constexpr __u64 OFFSET_STEP = 0xc2b2ae3d27d4eb4f;
 
 __u64 pattern_flow(__u64 seed, __u64 flow)
 {

@@ -17,8 +17,8 @@
 #include "watchdog.h"
 
 /* A status token holds the operation's number above the slot's. */
-#define SLOT_BITS	16
-#define NONE		(~0ULL)
+constexpr int SLOT_BITS = 16;
+constexpr __u64 NONE = ~0ULL;
 
 struct slot {
 	unsigned int index;
@@ -48,7 +48,7 @@ static struct slot *slot_at(const struct channel *ch, unsigned int index)
 {
 	struct slot *slots = ch->state;
 
-	return index < params_of(ch)->depth ? &slots[index] : NULL;
+	return index < params_of(ch)->depth ? &slots[index] : nullptr;
 }
 
 static void prepare_slots(struct channel *ch)
@@ -291,7 +291,7 @@ static void server_status(struct channel *ch, const struct rds_rdma_notify *noti
 		     ch->index, seq);
 
 	if (notify->status != RDS_RDMA_SUCCESS)
-		send_about(ch, slot, NOTE_DROPPED, NULL);
+		send_about(ch, slot, NOTE_DROPPED, nullptr);
 	else if (!is_write(ch))
 		channel_verify(ch, slot->buffer, params_of(ch)->size, slot->seq);
 	slot->seq = NONE;

@@ -18,11 +18,11 @@ int rdsock_resolve(union rdsock_addr *addr, const char *name)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_DGRAM };
 	struct addrinfo *found;
-	int err = getaddrinfo(name, NULL, &hints, &found);
+	int err = getaddrinfo(name, nullptr, &hints, &found);
 
 	if (err)
 		return err;
-	memset(addr, 0, sizeof(*addr));
+	*addr = (union rdsock_addr) {};
 	memcpy(addr, found->ai_addr, found->ai_addrlen);
 	freeaddrinfo(found);
 	return 0;
@@ -62,7 +62,7 @@ static int set_buffer(int fd, int forced, int plain, int bytes)
 	return setsockopt(fd, SOL_SOCKET, plain, &bytes, sizeof(bytes));
 }
 
-/* Returns the step that failed, or NULL. The TOS needs the transport set. */
+/* Returns the step that failed, or nullptr. The TOS needs the transport set. */
 static const char *configure(int fd, const union rdsock_addr *local,
 			     const struct rdsock_config *config)
 {
@@ -77,7 +77,7 @@ static const char *configure(int fd, const union rdsock_addr *local,
 		return "setting the socket buffers";
 	if (bind(fd, &local->any, addr_len(local)))
 		return "bind";
-	return NULL;
+	return nullptr;
 }
 
 int rdsock_open(const union rdsock_addr *local,
@@ -160,7 +160,7 @@ ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags)
 {
 	const union rdsock_addr to = rdsock_at_port(host, 0);
 
-	return rdsock_send(fd, &to, "", 0, NULL, flags);
+	return rdsock_send(fd, &to, "", 0, nullptr, flags);
 }
 
 int rdsock_take_pong(int fd)

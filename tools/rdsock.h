@@ -3,7 +3,6 @@
 #define TOOLS_RDSOCK_H
 
 #include <netinet/in.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/socket.h>
 
@@ -28,33 +27,35 @@ union rdsock_cmsg {
 };
 
 /* Returns 0, or an error for gai_strerror(). The port is left at 0. */
-int rdsock_resolve(union rdsock_addr *addr, const char *name);
-union rdsock_addr rdsock_at_port(const union rdsock_addr *addr, __u16 port);
+[[nodiscard]] int rdsock_resolve(union rdsock_addr *addr, const char *name);
+[[nodiscard]] union rdsock_addr rdsock_at_port(const union rdsock_addr *addr, __u16 port);
 
 /* The calls below return -1 and set errno when they fail. */
 
 /* Returns a bound socket. On failure @step names the call that failed. */
+[[nodiscard]]
 int rdsock_open(const union rdsock_addr *local,
 		const struct rdsock_config *config, const char **step);
-int rdsock_local_port(int fd);
+[[nodiscard]] int rdsock_local_port(int fd);
 /* Returns the payload bytes that the smaller of the socket's buffers holds. */
-int rdsock_capacity(int fd);
+[[nodiscard]] int rdsock_capacity(int fd);
 
 /* Builds a control message of level SOL_RDS in @cmsg, and returns @cmsg. */
 union rdsock_cmsg *rdsock_cmsg(union rdsock_cmsg *cmsg, int type,
 			       const void *data, size_t len);
-/* One system call. @cmsg may be NULL. */
+/* One system call. @cmsg may be nullptr. */
+[[nodiscard]]
 ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 		    size_t len, union rdsock_cmsg *cmsg, int flags);
 /* Asks the kernel at @host for a pong: an empty message from port 0. */
-ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags);
+[[nodiscard]] ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags);
 /* Waits for one message or notification; returns 1 for a pong, otherwise 0. */
-int rdsock_take_pong(int fd);
+[[nodiscard]] int rdsock_take_pong(int fd);
 
 /* Describes a region for RDS_GET_MR or RDS_CMSG_RDMA_MAP. */
 struct rds_get_mr_args rdsock_region(void *data, size_t len,
 				     rds_rdma_cookie_t *cookie, __u64 flags);
-int rdsock_get_mr(int fd, const struct rds_get_mr_args *region);
-int rdsock_free_mr(int fd, rds_rdma_cookie_t cookie, bool invalidate);
+[[nodiscard]] int rdsock_get_mr(int fd, const struct rds_get_mr_args *region);
+[[nodiscard]] int rdsock_free_mr(int fd, rds_rdma_cookie_t cookie, bool invalidate);
 
 #endif

@@ -13,9 +13,9 @@
 #include "util.h"
 #include "watchdog.h"
 
-#define EVENTS_PER_WAIT		64
-#define MESSAGES_PER_EVENT	256
-#define STATUSES_PER_CALL	64
+constexpr int EVENTS_PER_WAIT = 64;
+constexpr __u64 MESSAGES_PER_EVENT = 256;
+constexpr size_t STATUSES_PER_CALL = 64;
 
 static void deliver(struct channel *ch, ssize_t len, rds_rdma_cookie_t cookie)
 {
@@ -67,7 +67,7 @@ static ssize_t receive_in_full(struct channel *ch, int flags)
 	} control;
 	struct iovec iov = { ch->session->in, ch->session->in_size };
 	struct msghdr msg = {
-		.msg_name = ch->peer.any.sa_family ? NULL : &ch->peer,
+		.msg_name = ch->peer.any.sa_family ? nullptr : &ch->peer,
 		.msg_namelen = sizeof(ch->peer),
 		.msg_iov = &iov,
 		.msg_iovlen = 1,

@@ -17,8 +17,8 @@
 #include "watchdog.h"
 
 /* Long enough for a connection that the failure has reset to come back. */
-#define FAREWELL_MS		5000
-#define REMEMBERED_HELLOS	256
+constexpr __u64 FAREWELL_MS = 5000;
+constexpr size_t REMEMBERED_HELLOS = 256;
 
 static struct session session = { .is_server = true };
 
@@ -95,7 +95,7 @@ static void accept_params(struct params *p, const struct hello *hello)
 		fail("the workload %s has no server", workload_name(p));
 }
 
-static noreturn void serve(const union rdsock_addr *local, const struct hello *hello)
+[[noreturn]] static void serve(const union rdsock_addr *local, const struct hello *hello)
 {
 	struct session *s = &session;
 	__u64 capacity;
@@ -159,13 +159,14 @@ static bool receive_hello(struct hello *hello)
 	return !is_repeat(note.value);
 }
 
-noreturn void run_server(const struct command *cmd)
+[[noreturn]] void run_server(const struct command *cmd)
 {
 	const union rdsock_addr local = rdsock_at_port(cmd->locals, cmd->params.port);
 	struct hello hello;
 	pid_t child;
 
-	signal(SIGCHLD, SIG_IGN);
+	if (signal(SIGCHLD, SIG_IGN) == SIG_ERR)
+		fail("signal: %m");
 	listener.fd = open_socket(&cmd->params, &local, 0);
 	for (;;) {
 		if (!receive_hello(&hello))

@@ -13,7 +13,7 @@ int open_socket(const struct params *p, const union rdsock_addr *local,
 		.transport = p->transport == TRANSPORT_TCP ? RDS_TRANS_TCP :
 							     RDS_TRANS_IB,
 		.tos = p->tos + index % p->lanes,
-		.buffer = p->buffer,
+		.buffer = (int)p->buffer,
 	};
 	const char *step;
 	int fd;

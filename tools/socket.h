@@ -6,6 +6,7 @@
 #include "rdsock.h"
 
 /* Returns socket number @index of the run, bound and with its TOS, or exits. */
+[[nodiscard]]
 int open_socket(const struct params *p, const union rdsock_addr *local,
 		unsigned int index);
 

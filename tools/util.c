@@ -13,7 +13,7 @@ void on_failure(void (*hook)(const char *text))
 	failure_hook = hook;
 }
 
-noreturn void fail_with(int status, const char *format, ...)
+[[noreturn]] void fail_with(int status, const char *format, ...)
 {
 	void (*hook)(const char *text) = failure_hook;
 	char text[FAIL_TEXT_MAX];
@@ -26,7 +26,7 @@ noreturn void fail_with(int status, const char *format, ...)
 	if (status == EXIT_USAGE)
 		fputs("Try 'rds-bench --help'.\n", stderr);
 
-	failure_hook = NULL;
+	failure_hook = nullptr;
 	if (hook)
 		hook(text);
 	exit(status);
@@ -34,7 +34,7 @@ noreturn void fail_with(int status, const char *format, ...)
 
 void *alloc_pages(size_t bytes)
 {
-	void *pages = mmap(NULL, bytes ? bytes : 1, PROT_READ | PROT_WRITE,
+	void *pages = mmap(nullptr, bytes ? bytes : 1, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (pages == MAP_FAILED)

@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,8 +15,8 @@
 #include "util.h"
 #include "watchdog.h"
 
-#define NS_PER_S	(1000 * NS_PER_MS)
-#define TICK_US		50000
+constexpr __u64 NS_PER_S = 1000 * NS_PER_MS;
+constexpr int TICK_US = 50000;
 
 static atomic_bool tick_due;
 
@@ -43,9 +42,8 @@ void nap(void)
 	usleep(1000);
 }
 
-static void on_tick(int signo)
+static void on_tick(int)
 {
-	(void)signo;
 	tick_due = true;
 }
 
@@ -57,8 +55,8 @@ void watchdog_start(__u64 timeout_ms)
 	dog.timeout = timeout_ms * NS_PER_MS;
 	dog.now = clock_ns();
 	dog.last_fed = dog.now;
-	if (sigaction(SIGALRM, &action, NULL) ||
-	    setitimer(ITIMER_REAL, &timer, NULL))
+	if (sigaction(SIGALRM, &action, nullptr) ||
+	    setitimer(ITIMER_REAL, &timer, nullptr))
 		fail("cannot start the timer: %m");
 }
 
@@ -66,7 +64,7 @@ void watchdog_stop(void)
 {
 	const struct itimerval off = {};
 
-	setitimer(ITIMER_REAL, &off, NULL);
+	setitimer(ITIMER_REAL, &off, nullptr);
 }
 
 void watchdog_stage(const char *stage)

@@ -4,7 +4,7 @@
 
 #include <linux/types.h>
 
-#define NS_PER_MS	1000000ULL
+constexpr __u64 NS_PER_MS = 1000000;
 
 /* Reads the monotonic clock, which may cost a system call. */
 __u64 clock_ns(void);

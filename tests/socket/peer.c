@@ -12,12 +12,11 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <stdnoreturn.h>
 #include <string.h>
 
 #include "peer_link.h"
 
-#define FILLER	0xa5
+constexpr __u8 FILLER = 0xa5;
 
 static const char usage[] =
 	"usage: rds-peer connect LOCAL PEER PORT HEX_PRIVATE_DATA [STEP...]\n"
@@ -40,16 +39,16 @@ struct step {
 	unsigned long number;
 };
 
-static noreturn void refuse(const char *what, const char *text)
+[[noreturn]] static void refuse(const char *what, const char *text)
 {
 	warnx("%s: %s", what, text);
 	fputs(usage, stderr);
 	exit(2);
 }
 
-static void *allocate(size_t size)
+static void *allocate(size_t count, size_t size)
 {
-	void *memory = calloc(1, size ?: 1);
+	void *memory = calloc(count ? count : 1, size);
 
 	if (!memory)
 		err(1, "allocate");
@@ -66,6 +65,11 @@ static unsigned long parse_number(const char *text, unsigned long max)
 	return number;
 }
 
+static __u8 hex_byte(const char *digits)
+{
+	return strtoul((char[]){ digits[0], digits[1], 0 }, nullptr, 16);
+}
+
 /* HEX[+N] */
 static struct bytes parse_bytes(const char *text, size_t max)
 {
@@ -77,9 +81,9 @@ static struct bytes parse_bytes(const char *text, size_t max)
 		refuse("bad bytes", text);
 	if (*tail)
 		bytes.len += parse_number(tail + 1, max - bytes.len);
-	bytes.data = memset(allocate(bytes.len), FILLER, bytes.len);
-	for (size_t i = 0; i < digits; i += 2)
-		bytes.data[i / 2] = strtoul((char[]){ text[i], text[i + 1], 0 }, NULL, 16);
+	bytes.data = allocate(bytes.len, 1);
+	for (size_t i = 0; i < bytes.len; i++)
+		bytes.data[i] = i < digits / 2 ? hex_byte(text + 2 * i) : FILLER;
 	return bytes;
 }
 
@@ -134,7 +138,7 @@ static void run_step(struct link *link, const struct step *step)
 		link_expect(link, step->number);
 		break;
 	case WAIT:
-		link_idle(link, step->number);
+		link_idle(link, (int)step->number);
 		break;
 	case HANGUP:
 		link_await_hangup(link);
@@ -166,14 +170,16 @@ int main(int argc, char **argv)
 		refuse("bad mode", mode);
 	if (argc < first_step)
 		refuse("too few arguments", mode);
-	steps = allocate(argc * sizeof(*steps));
+	steps = allocate(argc, sizeof(*steps));
 	for (int i = first_step; i < argc; i++)
 		steps[i] = parse_step(argv[i]);
 
-	setvbuf(stdout, NULL, _IOLBF, 0);
+	if (setvbuf(stdout, nullptr, _IOLBF, 0))
+		errx(1, "cannot make the output line-buffered");
 	open_link(&link, active, argv + 2);
 	for (int i = first_step; i < argc; i++)
 		run_step(&link, &steps[i]);
 	link_disconnect(&link);
+	free(steps);
 	return 0;
 }

@@ -9,20 +9,19 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <stdnoreturn.h>
 #include <string.h>
 #include <time.h>
 
 #include "peer_link.h"
 
-#define RECEIVES	32
-#define RECEIVE_SIZE	(48 + 64 * 1024)
+constexpr int RECEIVES = 32;
+constexpr size_t RECEIVE_SIZE = 48 + 64 * 1024;
 /* A work request's id is the number of its buffer. */
-#define SEND_BUFFER	RECEIVES
-#define CQ_SIZE		(RECEIVES + 1)
+constexpr unsigned int SEND_BUFFER = RECEIVES;
+constexpr int CQ_SIZE = RECEIVES + 1;
 
-#define SHOWN_REJECT	8
-#define SHOWN_FRAME	256
+constexpr size_t SHOWN_REJECT = 8;
+constexpr size_t SHOWN_FRAME = 256;
 
 /* Calls fail with -1 and errno, or with the error number itself. */
 static void check(int result, const char *what)
@@ -122,14 +121,14 @@ static void keep_private_data(struct link *link, const struct rdma_conn_param *p
 	memcpy(link->private_data, param->private_data, link->private_len);
 }
 
-static noreturn void on_rejected(const struct rdma_conn_param *param)
+[[noreturn]] static void on_rejected(const struct rdma_conn_param *param)
 {
 	printf("rejected");
 	end_line_with_hex(param->private_data, smaller(param->private_data_len, SHOWN_REJECT));
 	exit(0);
 }
 
-static noreturn void on_disconnected(struct link *link)
+[[noreturn]] static void on_disconnected(struct link *link)
 {
 	/* Frames that came first are printed first. */
 	reap(link);
@@ -188,7 +187,7 @@ static bool pump(struct link *link, long long deadline)
 
 	if (left <= 0)
 		return false;
-	if (poll(fds, 2, left) < 0 && errno != EINTR)
+	if (poll(fds, 2, (int)left) < 0 && errno != EINTR)
 		err(1, "poll");
 	if (fds[0].revents)
 		on_cq_event(link);
@@ -232,7 +231,7 @@ static struct rdma_cm_id *open_id(struct link *link)
 	/* Stage zero would mean that the address is resolved. */
 	*link = (struct link){ .stage = RDMA_CM_EVENT_DISCONNECTED };
 	link->events = need(rdma_create_event_channel(), "open the RDMA CM");
-	check(rdma_create_id(link->events, &id, NULL, RDMA_PS_TCP), "create a CM id");
+	check(rdma_create_id(link->events, &id, nullptr, RDMA_PS_TCP), "create a CM id");
 	return id;
 }
 
@@ -252,7 +251,8 @@ static void create_qp(struct link *link)
 
 	link->mr = need(ibv_reg_mr(pd, memory, size, IBV_ACCESS_LOCAL_WRITE), "register buffers");
 	link->completions = need(ibv_create_comp_channel(device), "create a completion channel");
-	link->cq = need(ibv_create_cq(device, CQ_SIZE, NULL, link->completions, 0), "create a CQ");
+	link->cq = need(ibv_create_cq(device, CQ_SIZE, nullptr, link->completions, 0),
+			"create a CQ");
 	arm(link);
 	attr.send_cq = link->cq;
 	attr.recv_cq = link->cq;
@@ -265,7 +265,7 @@ static void establish(struct link *link, int (*call)(struct rdma_cm_id *, struct
 		      const struct bytes *private_data)
 {
 	struct rdma_conn_param param = {
-		.private_data = private_data->len ? private_data->data : NULL,
+		.private_data = private_data->len ? private_data->data : nullptr,
 		.private_data_len = private_data->len,
 		.responder_resources = RDMA_MAX_RESP_RES,
 		.initiator_depth = RDMA_MAX_INIT_DEPTH,

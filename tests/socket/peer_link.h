@@ -4,11 +4,10 @@
 
 #include <linux/types.h>
 #include <rdma/rdma_cma.h>
-#include <stdbool.h>
 
-#define LINK_PATIENCE_MS	10000
-#define LINK_MAX_SEND		(128 * 1024)
-#define LINK_SHOWN_PRIVATE	56
+constexpr int LINK_PATIENCE_MS = 10000;
+constexpr size_t LINK_MAX_SEND = 128 * 1024;
+constexpr size_t LINK_SHOWN_PRIVATE = 56;
 
 struct bytes {
 	__u8 *data;
