@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 # make -C tests/fuzz O=<dir> builds <dir>/wire-fuzz; run it with, say, -seed=1 -max_total_time=10.
-# Needs clang and its sanitizer runtimes (Debian: clang, libclang-rt-dev).
+# libFuzzer needs clang and its sanitizer runtimes (Debian: clang-22, libclang-rt-22-dev).
 
 O ?= ../../build/fuzz
 SRC ?= ../../net/rds
-CLANG ?= clang
+CLANG ?= clang-22
 
-FUZZ_FLAGS := -std=gnu2x -O1 -g -Wall -Wextra -Werror -Ishim -I$(SRC) \
+FUZZ_FLAGS := -std=gnu23 -O1 -g -Wall -Wextra -Werror -Ishim -I$(SRC) \
 	      -Dfuzz_one_input=LLVMFuzzerTestOneInput \
 	      -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 HEADERS := $(SRC)/ib_wire.h $(SRC)/ib_reason.h $(wildcard shim/*.h shim/*/*.h)
