@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# README.md lists the targets. The module's own kbuild file is net/rds/Kbuild.
+# README.md and docs/testing.md list the targets. The module's own kbuild file is net/rds/Kbuild.
 
 KVER ?= $(shell uname -r)
 KDIR ?= /lib/modules/$(KVER)/build
@@ -31,15 +31,17 @@ installed_manual := $(DESTDIR)$(PREFIX)/share/man/man1/rds-bench.1
 PYTHON := cd scripts && /usr/bin/python3 -B
 LAB := $(PYTHON) -m lab
 
-.PHONY: module check-kdir rds-bench install install-bench uninstall deb clean
-.PHONY: demo test test-builds foreign-faults bench bench-wide soak fuzz shell lint
+LAB_TARGETS := demo check test test-all foreign-faults bench bench-wide soak fuzz shell lint
+
+.PHONY: module check-kdir rds-bench install install-module install-bench uninstall deb clean
+.PHONY: $(LAB_TARGETS)
 
 module: $(types) | check-kdir
 	@mkdir -p $(build)/tests
 	@ln -sf $(CURDIR)/net/rds/* $(build)/
 	@ln -sf $(CURDIR)/tests/kunit/* $(build)/tests/
 	$(MAKE) -C $(kdir) M=$(build) CONFIG_RDS_RDMA=m $(options:%=%=y) \
-		KCPPFLAGS='$(cppflags)' modules
+		$(types:%=rds-core=%) KCPPFLAGS='$(cppflags)' modules
 	@echo "Built $(BUILD)/rds_rdma.ko"
 
 check-kdir:
@@ -58,7 +60,11 @@ endif
 rds-bench:
 	$(MAKE) -C tools O=$(CURDIR)/build/tools
 
-install: module install-bench
+# Builds both before it installs either.
+install: module rds-bench
+	$(MAKE) install-module install-bench
+
+install-module: module
 	install -D -m 644 $(build)/rds_rdma.ko $(installed_module)
 	$(CROSS_COMPILE)strip --strip-debug $(installed_module)
 	$(DEPMOD) -b $(DESTDIR)/ $(target)
@@ -72,11 +78,12 @@ uninstall:
 	$(DEPMOD) -b $(DESTDIR)/ $(target)
 
 deb:
-	@$(PYTHON) -c 'import lab.system; lab.system.install(["gcc", "libc6-dev", "dpkg-dev"])'
+	@$(PYTHON) -c 'import lab.system; lab.system.install(["libc6-dev", "dpkg-dev"])'
 	+packaging/build-deb
 
 clean:
 	rm -rf build
 
-demo test test-builds foreign-faults bench bench-wide soak fuzz shell lint:
-	@$(LAB) $@ $(ARGS)
+# The lab runs make for other kernels, to which this make's variables mean nothing.
+$(LAB_TARGETS):
+	@unset MAKEFLAGS MAKELEVEL; set -f; $(LAB) $@ $(ARGS)

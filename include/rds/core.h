@@ -4,8 +4,9 @@
  *
  * Its structures come from its own header in a kernel source tree, and from
  * the BTF of the target's rds.ko otherwise (see scripts/core-types). This file
- * adds what BTF lacks. In a source tree the compiler checks every line of it
- * against the original.
+ * adds the constants, which BTF lacks, and the functions that the transport
+ * calls. The compiler checks each prototype against the header or the BTF, and
+ * in a source tree each constant too.
  */
 #ifndef _RDS_CORE_H
 #define _RDS_CORE_H
@@ -76,9 +77,6 @@ void rds_send_path_drop_acked(struct rds_conn_path *path, u64 sequence,
 void rds_message_addref(struct rds_message *msg);
 void rds_message_put(struct rds_message *msg);
 void rds_message_unmapped(struct rds_message *msg);
-int rds_message_add_extension(struct rds_header *header, unsigned int kind,
-			      const void *body, unsigned int size);
-int rds_message_add_rdma_dest_extension(struct rds_header *header, u32 key, u32 page_offset);
 void rds_rdma_send_complete(struct rds_message *msg, int outcome);
 void rds_atomic_send_complete(struct rds_message *msg, int outcome);
 

@@ -326,7 +326,7 @@ static enum rds_ib_reason resolve(struct rds_ib_endpoint *ep)
  * rds_ib_cm_connect - the transport's conn_path_connect
  * @path: a path that has just begun connecting
  *
- * Context: rds_wq; does not wait for the network.
+ * Context: The path's workqueue; does not wait for the network.
  * Return: 0. Every outcome is reported later.
  */
 int rds_ib_cm_connect(struct rds_conn_path *path)

@@ -7,6 +7,7 @@
 #include <linux/wait_bit.h>
 #include <net/ipv6.h>
 
+#include "ib_compat.h"
 #include "ib_config.h"
 #include "ib_conn.h"
 #include "ib_endpoint.h"
@@ -113,7 +114,7 @@ void rds_ib_conn_meet(struct rds_ib_conn *ic, u64 peer_incarnation)
 void rds_ib_conn_send(struct rds_ib_conn *ic)
 {
 	if (rds_send_xmit(ic->path) == -ENOMEM)
-		queue_delayed_work(rds_wq, &ic->path->cp_send_w, 1);
+		queue_delayed_work(rds_ib_path_wq(ic->path), &ic->path->cp_send_w, 1);
 }
 
 /*

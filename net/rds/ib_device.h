@@ -54,7 +54,7 @@ struct rds_ib_device {
 	struct rds_ib_pool pools[RDS_IB_POOLS];
 };
 
-/* For timers, flushes, registrations and deferred sends. Nothing on it waits for rds_wq. */
+/* For timers, flushes, registrations and deferred sends. None waits for a path's workqueue. */
 extern struct workqueue_struct *rds_ib_wq;
 
 struct rds_ib_device *rds_ib_device_add(struct ib_device *ib);

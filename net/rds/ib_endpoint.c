@@ -4,9 +4,9 @@
  *
  * There is one way down. Whoever sees a fault calls rds_ib_endpoint_fail(). A
  * worker of ours then stops new work, drains the QP, frees everything, and only
- * then tells the socket layer. So the socket layer's single workqueue waits for
- * nothing, and no late event of an old QP can drop its successor. The stop
- * waits for no application and no region.
+ * then tells the socket layer. So the socket layer's workqueue, which older
+ * kernels share among all paths, waits for nothing, and no late event of an old
+ * QP can drop its successor. The stop waits for no application and no region.
  */
 #include <linux/kthread.h>
 #include <linux/sched/task.h>
@@ -51,13 +51,20 @@ struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic)
 
 static void on_qp_event(struct ib_event *event, void *context)
 {
+	struct rds_ib_endpoint *ep = context;
+
 	switch (event->event) {
 	case IB_EVENT_QP_ACCESS_ERR:
-		rds_ib_endpoint_fail(context, RDS_IB_KEY_MISUSED);
+		/*
+		 * Soft-RoCE raises this before it sends its NAK, and a stop could cut that
+		 * off: the peer would then not learn which operation was refused. The QP
+		 * fails by itself, and the flush or the peer's hang-up starts the stop.
+		 */
+		WRITE_ONCE(ep->key_misused, true);
 		break;
 	case IB_EVENT_QP_FATAL:
 	case IB_EVENT_QP_REQ_ERR:
-		rds_ib_endpoint_fail(context, RDS_IB_DEVICE_ERROR);
+		rds_ib_endpoint_fail(ep, RDS_IB_DEVICE_ERROR);
 		break;
 	default:
 		break;
@@ -225,6 +232,8 @@ static void stop_worker(struct work_struct *work)
 	release(ep);
 	if (!ep->facts.established)
 		atomic_dec(&rds_ib_attempts);
+	if (READ_ONCE(ep->key_misused))
+		rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
 	reason = atomic_read(&ep->reason);
 	trace_rds_ib_conn_drop(ic->id, &ic->peer, reason);
 	rds_ib_reason_report(reason, &ic->local, &ic->peer, ic->tos);
@@ -252,7 +261,7 @@ static void stop_worker(struct work_struct *work)
  * rds_ib_endpoint_shutdown - the transport's conn_path_shutdown
  * @path: a path that is disconnecting. Except at unload, its endpoint has stopped.
  *
- * Context: rds_wq; may sleep.
+ * Context: The path's workqueue; may sleep.
  */
 void rds_ib_endpoint_shutdown(struct rds_conn_path *path)
 {

@@ -8,6 +8,7 @@
  */
 #include <linux/sched/clock.h>
 
+#include "ib_compat.h"
 #include "ib_device.h"
 #include "ib_linger.h"
 
@@ -28,8 +29,7 @@ static enum hrtimer_restart expire(struct hrtimer *timer)
 
 void rds_ib_linger_init(struct rds_ib_linger *linger, struct work_struct *work)
 {
-	hrtimer_init(&linger->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
-	linger->timer.function = expire;
+	hrtimer_setup(&linger->timer, expire, CLOCK_MONOTONIC, HRTIMER_MODE_REL);
 	linger->work = work;
 }
 

@@ -149,20 +149,17 @@ static void add_message_header(struct rds_ib_tx *tx, const struct rds_ib_entry *
 {
 	const struct rds_message *rm = entry->rm;
 	struct rds_header hdr = rm->m_inc.i_hdr;
-	u64 cookie = rm->m_rdma_cookie;
+	const struct rds_ib_extensions ext = {
+		.follows_op = rm->rdma.op_active,
+		.op_key = rm->rdma.op_rkey,
+		.cookie = rm->m_rdma_cookie,
+	};
 
 	if (entry->ask_ack)
 		hdr.h_flags |= RDS_FLAG_ACK_REQUIRED;
 	if (test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags))
 		hdr.h_flags |= RDS_FLAG_RETRANSMITTED;
-	if (rm->rdma.op_active) {
-		__be32 key = cpu_to_be32(rm->rdma.op_rkey);
-
-		rds_message_add_extension(&hdr, RDS_EXTHDR_RDMA, &key, sizeof(key));
-	} else if (cookie) {
-		rds_message_add_rdma_dest_extension(&hdr, lower_32_bits(cookie),
-						    upper_32_bits(cookie));
-	}
+	rds_ib_extensions_write(&ext, &hdr);
 	add_header(tx, &hdr);
 }
 

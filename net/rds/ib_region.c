@@ -13,6 +13,7 @@
 #include "ib_key.h"
 #include "ib_owner.h"
 #include "ib_region.h"
+#include "ib_wire.h"
 
 static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,
 				      struct scatterlist *sg, u32 nr_pages, u32 offset, u32 len)
@@ -117,18 +118,21 @@ void rds_ib_sync_mr(void *handle, int direction)
  * The socket layer would only call sync_mr, but would hold the region meanwhile.
  * An RDS_FREE_MR on another CPU would then return with the key alive.
  *
+ * Extensions that are not about keys are removed as well. A socket layer that does
+ * not know one would read its body as further extensions.
+ *
  * Context: A receive completion.
  */
 void rds_ib_region_take_use(struct rds_header *hdr)
 {
-	__be32 key;
+	struct rds_ib_extensions ext;
 
-	/* The socket layer sends one extension at most. */
-	if (hdr->h_exthdr[0] != RDS_EXTHDR_RDMA || hdr->h_exthdr[1 + sizeof(key)])
+	if (!hdr->h_exthdr[0])
 		return;
-	memcpy(&key, &hdr->h_exthdr[1], sizeof(key));
-	if (rds_ib_mr_sync_lasting(be32_to_cpu(key)))
-		hdr->h_exthdr[0] = 0;
+	ext = rds_ib_extensions_read(hdr);
+	if (ext.follows_op && rds_ib_mr_sync_lasting(ext.op_key))
+		ext.follows_op = false;
+	rds_ib_extensions_write(&ext, hdr);
 }
 
 /**

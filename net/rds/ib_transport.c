@@ -8,6 +8,7 @@
 #include <linux/module.h>
 
 #include "ib_cm.h"
+#include "ib_compat.h"
 #include "ib_config.h"
 #include "ib_debugfs.h"
 #include "ib_inc.h"
@@ -105,7 +106,7 @@ static struct ib_client client = {
 };
 
 /* CPU-intensive, so that a stream's handler takes turns with the other completions of its CPU */
-#define FOR_COMPLETIONS	(WQ_HIGHPRI | WQ_CPU_INTENSIVE | WQ_MEM_RECLAIM)
+#define FOR_COMPLETIONS	(WQ_PERCPU | WQ_HIGHPRI | WQ_CPU_INTENSIVE | WQ_MEM_RECLAIM)
 
 static const struct {
 	struct workqueue_struct **wq;
@@ -221,5 +222,5 @@ static void __exit rds_ib_exit(void)
 module_exit(rds_ib_exit);
 
 MODULE_DESCRIPTION("RDS over RDMA (rds-fastreg)");
-MODULE_VERSION("0.1.0");
+MODULE_VERSION("0.2.0");
 MODULE_LICENSE("GPL");

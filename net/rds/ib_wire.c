@@ -158,6 +158,84 @@ enum rds_ib_reason rds_ib_offer_read_accept(struct rds_ib_offer *offer, bool ipv
 	return offer->fast > RDS_IB_FAST_VERSION ? RDS_IB_BAD_VERSION : RDS_IB_OK;
 }
 
+/* An extension is a type byte and a body, whose length only the type tells. */
+static const u8 extension_body_len[] = {
+	[1] = 4,	/* protocol version */
+	[RDS_EXTHDR_RDMA] = 4,
+	[RDS_EXTHDR_RDMA_DEST] = 8,
+	[4] = 8,	/* bytes that the operation moved, which newer stock peers add */
+	[5] = 2,	/* number of paths */
+	[6] = 4,	/* generation */
+	[8] = 1,	/* the source port names the path */
+};
+
+static u32 read_be32(const u8 *data)
+{
+	__be32 value;
+
+	memcpy(&value, data, sizeof(value));
+	return be32_to_cpu(value);
+}
+
+static u8 *write_be32(u8 *data, u32 value)
+{
+	__be32 bytes = cpu_to_be32(value);
+
+	memcpy(data, &bytes, sizeof(bytes));
+	return data + sizeof(bytes);
+}
+
+/**
+ * rds_ib_extensions_read - find the keys in a header's list of extensions
+ * @hdr: a peer's header
+ *
+ * The list ends at type 0, at a type of unknown length, and at a body that does
+ * not fit.
+ *
+ * Return: what it says up to there.
+ */
+struct rds_ib_extensions rds_ib_extensions_read(const struct rds_header *hdr)
+{
+	const u8 *pos = hdr->h_exthdr, *end = pos + sizeof(hdr->h_exthdr);
+	struct rds_ib_extensions ext = {};
+
+	while (pos < end) {
+		u8 type = *pos++;
+		u8 len = type < ARRAY_SIZE(extension_body_len) ? extension_body_len[type] : 0;
+
+		if (!len || len > end - pos)
+			break;
+		if (type == RDS_EXTHDR_RDMA) {
+			ext.follows_op = true;
+			ext.op_key = read_be32(pos);
+		} else if (type == RDS_EXTHDR_RDMA_DEST) {
+			ext.cookie = (u64)read_be32(pos + 4) << 32 | read_be32(pos);
+		}
+		pos += len;
+	}
+	return ext;
+}
+
+/**
+ * rds_ib_extensions_write - replace a header's list of extensions
+ * @ext: what it is to say, for all of which there is room
+ * @hdr: the header
+ */
+void rds_ib_extensions_write(const struct rds_ib_extensions *ext, struct rds_header *hdr)
+{
+	u8 *pos = memset(hdr->h_exthdr, 0, sizeof(hdr->h_exthdr));
+
+	if (ext->follows_op) {
+		*pos++ = RDS_EXTHDR_RDMA;
+		pos = write_be32(pos, ext->op_key);
+	}
+	if (ext->cookie) {
+		*pos++ = RDS_EXTHDR_RDMA_DEST;
+		pos = write_be32(pos, (u32)ext->cookie);
+		write_be32(pos, ext->cookie >> 32);
+	}
+}
+
 static __sum16 header_sum(const struct rds_header *hdr)
 {
 	return ip_fast_csum(hdr, RDS_IB_HDR_SIZE / 4);

@@ -79,6 +79,18 @@ struct rds_ib_parser {
 	bool greeted;
 };
 
+/**
+ * struct rds_ib_extensions - what a message's header says about keys
+ * @follows_op: the message follows a READ or WRITE of its sender's
+ * @op_key: the receiver's key that this operation has used
+ * @cookie: a key and an offset for the receiver to use, as programs see them; or 0
+ */
+struct rds_ib_extensions {
+	bool follows_op;
+	u32 op_key;
+	u64 cookie;
+};
+
 static inline u32 rds_ib_frame_size(u32 chunks)
 {
 	return RDS_IB_HDR_SIZE + chunks * RDS_IB_CHUNK;
@@ -89,6 +101,8 @@ enum rds_ib_reason rds_ib_offer_read_connect(struct rds_ib_offer *offer, bool ip
 					     const u8 *data, size_t len);
 enum rds_ib_reason rds_ib_offer_read_accept(struct rds_ib_offer *offer, bool ipv6,
 					    const u8 *data, size_t len);
+struct rds_ib_extensions rds_ib_extensions_read(const struct rds_header *hdr);
+void rds_ib_extensions_write(const struct rds_ib_extensions *ext, struct rds_header *hdr);
 void rds_ib_wire_seal(struct rds_header *hdr);
 enum rds_ib_reason rds_ib_wire_parse(struct rds_ib_parser *parser, const struct rds_header *hdr,
 				     u32 rest, struct rds_ib_record *record);

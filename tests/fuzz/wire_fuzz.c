@@ -185,6 +185,21 @@ static void check_piece(struct receiver *rx, const struct rds_header *hdr, u32 r
 	}
 }
 
+/* What is passed on to the socket layer says the same, and has nothing but keys. */
+static void check_extensions(const struct rds_header *hdr)
+{
+	struct rds_ib_extensions ext = rds_ib_extensions_read(hdr), again;
+	struct rds_header clean = *hdr;
+	size_t len = (ext.follows_op ? 5 : 0) + (ext.cookie ? 9 : 0);
+
+	rds_ib_extensions_write(&ext, &clean);
+	again = rds_ib_extensions_read(&clean);
+	assert(again.follows_op == ext.follows_op && again.op_key == ext.op_key);
+	assert(again.cookie == ext.cookie);
+	while (len < sizeof(clean.h_exthdr))
+		assert(!clean.h_exthdr[len++]);
+}
+
 /* Parse the next record, which starts a frame with @rest if the last one is used up. */
 static bool receive(struct receiver *rx, const struct rds_header *hdr, u32 rest)
 {
@@ -223,6 +238,7 @@ static void fuzz_frames(struct input *in, bool fast)
 		u32 rest = take_length(in);
 		u32 count = 1 + (op & OP_REPEAT ? take_byte(in) : 0);
 
+		check_extensions(&hdr);
 		while (count--)
 			if (!receive(&rx, &hdr, rest))
 				return;

@@ -592,6 +592,55 @@ static void random_streams_survive(struct kunit *test)
 	}
 }
 
+/* Extensions */
+
+#define OP_KEY		2, 0x11, 0x22, 0x33, 0x44
+#define COOKIE		3, 0xa1, 0xa2, 0xa3, 0xa4, 0, 0, 0x0f, 0xff
+#define BYTE_COUNT	4, 0, 2, 3, 2, 1, 0, 0, 0
+#define SAYS_OP		.follows_op = true, .op_key = 0x11223344
+#define SAYS_COOKIE	.cookie = 0x00000fffa1a2a3a4
+
+static const struct extension_case {
+	const char *name;
+	u8 received[16];
+	struct rds_ib_extensions says;
+	u8 written[16];
+} extension_cases[] = {
+	{ "none", {}, {}, {} },
+	{ "an operation", { OP_KEY }, { SAYS_OP }, { OP_KEY } },
+	{ "an operation with key 0", { 2 }, { .follows_op = true }, { 2 } },
+	{ "a cookie", { COOKIE }, { SAYS_COOKIE }, { COOKIE } },
+	{ "both", { COOKIE, OP_KEY }, { SAYS_OP, SAYS_COOKIE }, { OP_KEY, COOKIE } },
+	{ "a byte count behind", { OP_KEY, BYTE_COUNT }, { SAYS_OP }, { OP_KEY } },
+	{ "a byte count in front", { BYTE_COUNT, OP_KEY }, { SAYS_OP }, { OP_KEY } },
+	{ "a version in front", { 1, 2, 2, 2, 2, COOKIE }, { SAYS_COOKIE }, { COOKIE } },
+	{ "multipath up to the last byte", { 5, 3, 3, 6, 3, 3, 3, 3, 5, 3, 3, OP_KEY },
+	  { SAYS_OP }, { OP_KEY } },
+	{ "a path index in front", { 8, 3, OP_KEY }, { SAYS_OP }, { OP_KEY } },
+	{ "type 0 ends the list", { 0, OP_KEY }, {}, {} },
+	{ "a type in a gap ends it", { OP_KEY, 7, COOKIE }, { SAYS_OP }, { OP_KEY } },
+	{ "a high type ends it", { 255, OP_KEY }, {}, {} },
+	{ "a body one byte too long", { OP_KEY, 5, 0, 0, 3, 1, 1, 1, 1, 1, 1, 1 }, { SAYS_OP },
+	  { OP_KEY } },
+};
+
+KUNIT_ARRAY_PARAM_DESC(extension, extension_cases, name);
+
+static void extensions_are_read_and_written(struct kunit *test)
+{
+	const struct extension_case *c = test->param_value;
+	struct rds_ib_extensions ext;
+	struct rds_header hdr = {};
+
+	memcpy(hdr.h_exthdr, c->received, sizeof(hdr.h_exthdr));
+	ext = rds_ib_extensions_read(&hdr);
+	KUNIT_EXPECT_EQ(test, ext.follows_op, c->says.follows_op);
+	KUNIT_EXPECT_EQ(test, ext.op_key, c->says.op_key);
+	KUNIT_EXPECT_EQ(test, ext.cookie, c->says.cookie);
+	rds_ib_extensions_write(&ext, &hdr);
+	KUNIT_EXPECT_MEMEQ(test, hdr.h_exthdr, c->written, sizeof(hdr.h_exthdr));
+}
+
 static struct kunit_case wire_tests[] = {
 	KUNIT_CASE_PARAM(offer_is_written_as_documented, layout_gen_params),
 	KUNIT_CASE_PARAM(offer_is_read_as_documented, layout_gen_params),
@@ -604,6 +653,7 @@ static struct kunit_case wire_tests[] = {
 	KUNIT_CASE(zero_checksum_is_not_checked),
 	KUNIT_CASE_PARAM(records_are_judged, parse_gen_params),
 	KUNIT_CASE_PARAM(random_streams_survive, stream_gen_params),
+	KUNIT_CASE_PARAM(extensions_are_read_and_written, extension_gen_params),
 	{}
 };
 

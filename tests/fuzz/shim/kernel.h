@@ -7,7 +7,6 @@
 #include <endian.h>
 #include <linux/types.h>
 #include <netinet/in.h>
-#include <stdbool.h>
 #include <string.h>
 
 typedef __u8 u8;
@@ -16,6 +15,7 @@ typedef __u32 u32;
 typedef __u64 u64;
 
 #define BIT(n)			(1UL << (n))
+#define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
 
 #define cpu_to_be16		htobe16
 #define cpu_to_be32		htobe32

@@ -8,6 +8,8 @@
 #define RDS_MAX_MSG_SIZE	1048576
 #define RDS_CONG_MAP_BYTES	8192
 #define RDS_FLAG_CONG_BITMAP	0x01
+#define RDS_EXTHDR_RDMA		2
+#define RDS_EXTHDR_RDMA_DEST	3
 
 struct rds_header {
 	__be64 h_sequence;
@@ -19,7 +21,7 @@ struct rds_header {
 	u8 h_credit;
 	u8 zero[4];
 	__sum16 h_csum;
-	u8 extension[16];
+	u8 h_exthdr[16];
 };
 
 #endif
