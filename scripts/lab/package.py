@@ -1,47 +1,34 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Installing and removing the module as an administrator would, from a clone of the last commit.
+"""Installing the module as an administrator would, from a clone of the last commit.
 
-`make install` goes into a scratch folder. The package goes through dpkg and DKMS in a throwaway
-overlay of this machine, which takes root. The machine's own files stay as they are.
+`make install` goes into a scratch folder. The package goes through apt and DKMS in a throwaway
+installation of Debian, with Debian's own kernel packages.
 """
-import os
+import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from . import kernels
-from .kernels import Kernel
-from .system import (CACHE, JOBS, ROOT, LabError, as_root, install, output,
-                     refresh_package_lists, step)
+from . import chroot, kernels
+from .debian import DEBIAN_12, Release
+from .system import CACHE, JOBS, ROOT, LabError, cached, install, output, require_gcc_16, step
 
 FOLDER = CACHE / "package"
 CLONE = FOLDER / "clone"
 DESTDIR = FOLDER / "destdir"
-OVERLAY = FOLDER / "overlay"
-PRIVATE = OVERLAY / "private"  # its folders hide the machine's own
-PACKAGES = ("git", "lsb-release", "patch", "dpkg-dev")
-BENCH_FILES = ("bin/rds-bench", "share/man/man1/rds-bench.1")
+NAME = "rds-fastreg-dkms"
+APT = ("apt-get", "-y", "--no-install-recommends")
 
-# Arguments: the overlay's folder, the cache, and a command to run inside.
-ENTER = """set -e
-cd "$1"
-mkdir -p upper work root
-mount -t overlay -o "lowerdir=/,upperdir=$1/upper,workdir=$1/work" overlay root
-for folder in lib/modules boot var/lib/dkms; do
-    mkdir -p "private/$folder" "root/$folder"
-    mount --bind "private/$folder" "root/$folder"
-done
-mkdir -p "root$2"
-mount --bind -o ro "$2" "root$2"
-mount --rbind /dev root/dev
-mount -t proc proc root/proc
-shift 2
-exec chroot root env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"
-"""
+# With every driver, depmod and the initrd would take longer than the builds.
+FEW_MODULES = "".join(
+    [f"path-exclude=*/modules/*/kernel/{part}/*\n" for part in ("drivers", "fs", "net", "sound")]
+    + [f"path-include=*/modules/*/kernel/{part}*\n" for part in ("drivers/infiniband", "net/rds")])
+SMALL_INITRD = "MODULES=list\nCOMPRESS=zstd\nCOMPRESSLEVEL=1\n"
 
 
 @dataclass(frozen=True)
@@ -50,42 +37,39 @@ class Installed:
     place: Path  # where it was, under lib/modules/<release>/
 
 
-def _add_image(kernel: Kernel, root: Path) -> None:
-    """Put in as much of a kernel's image package as matters here: depmod is slow on all of it."""
-    modules = root / "lib/modules" / kernel.release
-    for folder in ("kernel/net/rds", "kernel/drivers/infiniband/core"):
-        shutil.copytree(kernel.modules / folder, modules / folder)
-    for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
-        shutil.copy(kernel.modules / name, modules)
-    (root / "boot").mkdir(exist_ok=True)
-    for file in (kernel.root / "boot").iterdir():
-        shutil.copy(file, root / "boot")
-    output(["/sbin/depmod", "-b", root, kernel.release])
-
-
-def _expect(root: Path, kernel: Kernel, ours: bool) -> Path:
-    """Check whose module modprobe would load, and return its file."""
-    plan = output(["/sbin/modprobe", "-C", "/dev/null", "-d", root, "-S", kernel.release,
+def chosen(root: Path, release: str) -> Path:
+    """Return the file that modprobe would load as rds_rdma, for the kernel under that root."""
+    plan = output(["/sbin/modprobe", "-C", "/dev/null", "-d", root, "-S", release,
                    "--show-depends", "rds_rdma"])
-    file = Path(re.findall(r"^insmod (.*?) *$", plan, re.M)[-1])
-    if ("rds-fastreg" in output(["/sbin/modinfo", "-F", "description", file])) != ours:
-        raise LabError(f"modprobe picks {file}, which is not {'ours' if ours else 'stock'}")
-    if output(["/sbin/modinfo", "-F", "vermagic", file]).split()[0] != kernel.release:
-        raise LabError(f"{file} is not built for {kernel.release}")
+    file = Path(re.findall(r"^insmod (.*?) *$", plan, re.MULTILINE)[-1])
+    if modinfo(file, "vermagic").split()[0] != release:
+        raise LabError(f"{file} is not built for {release}")
     return file
 
 
-def _keep(root: Path, kernel: Kernel) -> Installed:
-    file = _expect(root, kernel, ours=True)
-    copy = FOLDER / f"{root.name}-{file.name}"
+def modinfo(file: Path, field: str) -> str:
+    return output(["/sbin/modinfo", "-F", field, file]).strip()
+
+
+def whose(root: Path, release: str) -> str:
+    """Return "ours" or "stock", for the module that modprobe would load."""
+    return "ours" if "rds-fastreg" in modinfo(chosen(root, release), "description") else "stock"
+
+
+def _keep(root: Path, release: str, name: str) -> Installed:
+    file = chosen(root, release)
+    if whose(root, release) != "ours":
+        raise LabError(f"modprobe picks {file}, which is not ours")
+    copy = FOLDER / f"{name}-{file.name}"
     shutil.copy(file, copy)
-    return Installed(copy, file.relative_to(root / "lib/modules" / kernel.release))
+    return Installed(copy, file.relative_to(root / "lib/modules" / release))
 
 
 @cache
 def _clone() -> Path:
     """The clone is kept between runs, for its objects."""
-    install(PACKAGES)
+    require_gcc_16()
+    install(["git", "kmod", "libc6-dev", "dpkg-dev"])
     if not (CLONE / ".git").exists():
         output(["git", "clone", "--quiet", ROOT.as_uri(), CLONE])
     output(["git", "-C", CLONE, "fetch", "--quiet", ROOT.as_uri(), "HEAD"])
@@ -93,9 +77,12 @@ def _clone() -> Path:
     return CLONE
 
 
-def _make(target: str, kernel: Kernel) -> None:
+def make_in_destdir(target: str) -> None:
+    """Run `make install` or `make uninstall` for Debian's 6.12, with this machine's tools."""
+    install(["gcc-12", "pahole", "xz-utils"])
     step(f"make {target}, in a clone",
-         ["make", "-C", _clone(), JOBS, target, f"KDIR={kernel.build}", f"DESTDIR={DESTDIR}"])
+         ["make", "-C", _clone(), JOBS, target, f"KDIR={kernels.get('6.12').build}",
+          f"DESTDIR={DESTDIR}"])
 
 
 @cache
@@ -103,125 +90,98 @@ def from_make_install() -> Installed:
     """Return the module that `make install` installs for Debian's 6.12."""
     kernel = kernels.get("6.12")
     shutil.rmtree(DESTDIR, ignore_errors=True)
-    _add_image(kernel, DESTDIR)
-    _expect(DESTDIR, kernel, ours=False)
-    _make("install", kernel)
-    for name in BENCH_FILES:
-        if not (DESTDIR / "usr/local" / name).exists():
-            raise LabError(f"make install left out {name}")
-    return _keep(DESTDIR, kernel)
+    modules = DESTDIR / "lib/modules" / kernel.release
+    for folder in ("kernel/net/rds", "kernel/drivers/infiniband/core"):
+        shutil.copytree(kernel.modules / folder, modules / folder)
+    for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
+        shutil.copy(kernel.modules / name, modules)
+    make_in_destdir("install")
+    return _keep(DESTDIR, kernel.release, "make-install")
 
 
-def _check_uninstall() -> None:
-    kernel = kernels.get("6.12")
-    from_make_install()
-    _make("uninstall", kernel)
-    _expect(DESTDIR, kernel, ours=False)
-    left = [str(path) for path in DESTDIR.glob("usr/**/*") if path.is_file()]
-    if left:
-        raise LabError(f"make uninstall left {' '.join(left)}")
+def _link_flags() -> list[str]:
+    """A program that is linked with a newer C library cannot be installed on Debian 12."""
+    return [] if platform.libc_ver()[1] == "2.36" else ["LDFLAGS=-static"]
 
 
-def _inside(title: str, *command: str | Path) -> str:
-    sudo = ["sudo"] if os.geteuid() else []
-    return step(title, [*sudo, "unshare", "--mount", "sh", "-c", ENTER, "sh", OVERLAY, CACHE,
-                        *command])
+@cache
+def deb() -> Path:
+    """Return the package that `make deb` makes."""
+    for old in _clone().glob("build/*.deb"):
+        old.unlink()
+    step("make deb, in a clone", ["make", "-C", CLONE, JOBS, "deb", *_link_flags()])
+    return next(CLONE.glob("build/*.deb"))
 
 
-def _add_headers(kernel: Kernel) -> None:
-    modules = PRIVATE / "lib/modules" / kernel.release
-    modules.mkdir(parents=True)
-    (modules / "build").symlink_to(f"/usr/src/linux-headers-{kernel.release}")
-    _inside(f"adding the headers of {kernel.release} to the overlay", "cp", "-a",
-            "--remove-destination", kernel.root / "usr/src", kernel.root / "usr/lib", "/usr")
+def deb_of(commit: str) -> Path:
+    """Return the package of an earlier commit."""
+    def build(folder: Path) -> None:
+        output(["git", "-C", _clone(), "archive", "-o", folder / "source.tar", commit])
+        output(["tar", "-xf", folder / "source.tar", "-C", folder])
+        step(f"making the package of {commit}",
+             ["env", *_link_flags(), folder / "packaging/build-deb"])
+    return next(cached(f"package/{commit}", commit, build).glob("build/*.deb"))
 
 
-def _dkms_package() -> Path:
-    if not list(FOLDER.glob("dkms_*.deb")):
-        refresh_package_lists()
-        step("downloading dkms", ["apt-get", "download", "dkms"], FOLDER)
-    return next(FOLDER.glob("dkms_*.deb"))
+@dataclass(frozen=True)
+class Machine:
+    """A throwaway Debian that can install kernels, and the packages above."""
+    inside: chroot.Chroot
+
+    @property
+    def root(self) -> Path:
+        return self.inside.root
+
+    def shell(self, script: str) -> str:
+        return output(self.inside.command("sh", "-ec", script))
+
+    def apt(self, *arguments: str | Path) -> str:
+        """Run apt-get, check that it leaves every package configured, and return its output."""
+        words = " ".join(Path(word).name for word in arguments)
+        printed = self.inside.run(f"apt-get {words}", *APT, *arguments)
+        unfinished = self.shell("dpkg --audit")
+        if unfinished:
+            raise LabError(unfinished)
+        return printed
+
+    def apt_status(self, *arguments: str | Path) -> int:
+        """Run apt-get where it may fail."""
+        return subprocess.run(self.inside.command(*APT, *arguments), stdin=subprocess.DEVNULL,
+                              capture_output=True, check=False).returncode
+
+    def release_of(self, flavour: str, suite: str = "") -> str:
+        """Return the release of the kernel that linux-headers-FLAVOUR stands for in the archive."""
+        target = f"-t {suite}" if suite else ""
+        listing = self.shell(f"apt-cache -o Dir::State::status=/dev/null {target} "
+                             f"depends linux-headers-{flavour}")
+        return str(re.findall(r"Depends: linux-headers-(\S+)", listing)[0])
+
+    def whose(self, release: str) -> str:
+        return whose(self.root, release)
+
+
+@contextmanager
+def machine(debian: Release) -> Iterator[Machine]:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with chroot.throwaway(debian, [FOLDER]) as inside:
+        made = Machine(inside)
+        made.shell(f"echo '{FEW_MODULES}' >/etc/dpkg/dpkg.cfg.d/few-modules\n"
+                   "mkdir -p /etc/initramfs-tools/conf.d\n"
+                   f"echo '{SMALL_INITRD}' >/etc/initramfs-tools/conf.d/small")
+        made.apt("install", "initramfs-tools", "zstd")
+        yield made
+
+
+def kernel_packages(release: str) -> list[str]:
+    return [f"linux-image-{release}", f"linux-headers-{release}"]
 
 
 @cache
 def from_package() -> Installed:
     """Return the module that the package of `make deb` installs for Debian's 6.12."""
     kernel = kernels.get("6.12")
-    for old in _clone().glob("build/*.deb"):
-        old.unlink()
-    _make("deb", kernel)
-    as_root(["rm", "-rf", "--one-file-system", str(OVERLAY)])
-    (PRIVATE / "boot").mkdir(parents=True)
-    _add_headers(kernel)
-    _add_image(kernel, PRIVATE)
-    _expect(PRIVATE, kernel, ours=False)
-    _inside("installing dkms in the overlay", "dpkg", "-i", _dkms_package())
-    _inside("installing our package in the overlay", "dpkg", "-i", *CLONE.glob("build/*.deb"))
-    _inside("running its rds-bench", "/usr/bin/rds-bench", "--help")
-    return _keep(PRIVATE, kernel)
-
-
-def _check_second_kernel() -> None:
-    from_package()
-    kernel = kernels.get("6.1")
-    _add_headers(kernel)
-    _add_image(kernel, PRIVATE)
-    _inside("running the hook of its image package", "/etc/kernel/postinst.d/dkms", kernel.release)
-    _expect(PRIVATE, kernel, ours=True)
-
-
-def _check_removal() -> None:
-    from_package()
-    _inside("removing our package", "dpkg", "--remove", "rds-fastreg-dkms")
-    for kernel in (kernels.get("6.12"), kernels.get("6.1")):
-        if (PRIVATE / "lib/modules" / kernel.release).exists():
-            _expect(PRIVATE, kernel, ours=False)
-    if (PRIVATE / "var/lib/dkms/rds-fastreg").exists():
-        raise LabError("DKMS still has the module after the package's removal")
-
-
-def _mixed_headers(types: Kernel) -> Path:
-    """Return 6.12's headers, in a root where that release has the rds.ko of the given kernel."""
-    kernel, root = kernels.get("6.12"), FOLDER / "mixed"
-    shutil.rmtree(root, ignore_errors=True)
-    shutil.copytree(types.modules / "kernel/net/rds",
-                    root / "lib/modules" / kernel.release / "kernel/net/rds")
-    shutil.copytree(kernel.build, root / "headers", symlinks=True)
-    return root / "headers"
-
-
-def _expect_refusal(headers: Path, message: str) -> None:
-    command: list[str | Path] = ["make", "-C", _clone(), f"KDIR={headers}",
-                                 f"BUILD={headers.parent / 'build'}"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if not done.returncode or message not in done.stderr:
-        raise LabError(f"the build did not stop with '{message}':\n{done.stderr}")
-
-
-def _check_other_release() -> None:
-    _expect_refusal(_mixed_headers(kernels.get("6.1")), "but the headers are for")
-
-
-def _check_other_build() -> None:
-    headers = _mixed_headers(kernels.get("6.12"))
-    versions = headers / "Module.symvers"
-    versions.write_text(re.sub(r"0x\w+(?=\trds_conn_create\t)", "0x00000001", versions.read_text()))
-    _expect_refusal(headers, "symbol versions differ")
-
-
-def _check_install() -> None:
-    from_make_install()
-
-
-def _check_package() -> None:
-    from_package()
-
-
-def checks() -> list[tuple[str, Callable[[], None]]]:
-    return [("make-install-replaces-stock", _check_install),
-            ("make-uninstall-restores-stock", _check_uninstall),
-            ("package-replaces-stock", _check_package),
-            ("package-builds-for-a-new-kernel", _check_second_kernel),
-            ("package-removal-restores-stock", _check_removal),
-            ("types-of-another-release-stop-the-build", _check_other_release),
-            ("types-of-another-build-stop-the-build", _check_other_build)]
+    with machine(DEBIAN_12) as made:
+        if made.apt_status("--simulate", "install", *kernel_packages(kernel.release)):
+            raise LabError(f"Debian no longer has {kernel.release}: delete {kernel.root}")
+        made.apt("install", *kernel_packages(kernel.release), deb())
+        return _keep(made.root, kernel.release, "package")

@@ -11,6 +11,7 @@ import subprocess
 from functools import cache
 
 import pytest
+
 from lab import kernels, system
 from lab.system import ROOT
 
@@ -31,7 +32,7 @@ COMPRESSORS = {
 
 
 def run(command):
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 def succeeded(done):
@@ -133,9 +134,9 @@ def synthetic_btf(order, types, strings, more_header=b"", between=b""):
 @pytest.mark.parametrize("name", ["6.1", "6.12", "newest", "arm64-6.1", "arm64"])
 def test_header_declares_every_function_of_core_h(name):
     declared = re.findall(r"^(?!typedef)\w.*?\b(rds_\w+)\(",
-                          (ROOT / "include/rds/core.h").read_text(), re.M)
+                          (ROOT / "include/rds/core.h").read_text(), re.MULTILINE)
     assert "rds_conn_create" in declared
-    assert re.findall(r"^\w.*?\b(rds_\w+)\(.*\);$", header(name), re.M) == declared
+    assert re.findall(r"^\w.*?\b(rds_\w+)\(.*\);$", header(name), re.MULTILINE) == declared
 
 
 @pytest.mark.parametrize("compression", COMPRESSORS)
@@ -226,7 +227,7 @@ def test_missing_function_stops_the_build(tmp_path):
     assert "lacks the function rds_inc_gone" in refusal(done)
 
 
-@pytest.mark.parametrize("name, old, new, function", [
+@pytest.mark.parametrize(("name", "old", "new", "function"), [
     ("6.1", "u64 cleared", "u32 cleared", "rds_cong_map_updated"),
     ("newest", "*msg, u64 sequence));", "*msg, u32 sequence));", "rds_send_path_drop_acked"),
 ], ids=["argument", "callback"])
@@ -244,7 +245,9 @@ def test_changed_prototype_stops_the_build(tmp_path, name, old, new, function):
 @pytest.mark.parametrize("name", ["arm64-6.1", "arm64"])
 def test_module_builds_from_packages_for_arm64(tmp_path, name):
     kernel = kernels.get(name)
-    succeeded(make(kernel, tmp_path, "-C", ROOT, f"KDIR={kernel.build}"))
+    done = make(kernel, tmp_path, "-C", ROOT, f"KDIR={kernel.build}")
+    # kbuild has a notice for every module that it builds from headers without vmlinux.
+    assert (done.returncode, re.sub("Skipping BTF generation.*\n", "", done.stderr)) == (0, "")
     module = (tmp_path / "build/rds_rdma.ko").read_bytes()
     assert struct.unpack_from("<H", module, 18) == (EM_AARCH64,)
     assert f"vermagic={kernel.release} ".encode() in module
