@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
 # The programs that run in the lab's guests. O= is where they go.
 top := ../..
-CFLAGS := -O2 -Wall -Wextra -Werror
+CFLAGS := -O2 -Werror
 
 .PHONY: all shipped
 all: shipped $(O)/agent $(O)/rds-peer
+
+include $(top)/scripts/user-space.mk
 
 shipped:
 	$(MAKE) -C $(top)/tools O=$(O)
 	$(MAKE) -C $(top)/examples O=$(O)
 
-$(O)/agent: agent.c
-	$(CC) $(CFLAGS) -o $@ $<
+# Static, since a fork then has fewer mappings to copy.
+$(O)/agent: agent.c | check-compiler
+	$(CC) $(USER_CFLAGS) $(CFLAGS) -static -o $@ $<
 
-$(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch])
-	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^) -lrdmacm -libverbs
+$(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch]) | check-compiler
+	$(CC) $(USER_CFLAGS) $(CFLAGS) -o $@ $(filter %.c,$^) -lrdmacm -libverbs

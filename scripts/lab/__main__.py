@@ -2,37 +2,36 @@
 """The lab's commands, which the Makefile's targets of the same names run."""
 import argparse
 import signal
+import subprocess
 import sys
-from collections.abc import Callable
+from functools import partial
 
-from . import bench, builds, cluster, fuzz, installed, kernels, kunit, lint, package, soak, testing
-from .system import LabError, say
+from . import bench, cluster, fuzz, kernels, lint, soak
+from .system import ROOT, LabError, install
 
-
-def test(patterns: list[str]) -> None:
-    report = testing.Report()
-    try:
-        kunit.run(report, patterns)
-        testing.run_in_guests(report, patterns)
-    except LabError as error:
-        say(str(error))
-        report.add("lab", False)
-    report.close()
-
-
-def run_checks(checks: list[tuple[str, Callable[[], None]]]) -> None:
-    report = testing.Report()
-    for name, check in checks:
-        report.attempt(name, check)
-    report.close()
+# Two clusters at a time: one seldom keeps two cores busy, and some cases wait for minutes.
+WORKERS = 2
+# For each target, the options that say what pytest runs
+TESTS = {
+    "check": ["--scope=check"],
+    "test": ["--scope=test"],
+    "test-all": ["--scope=all"],
+    "test-builds": ["--scope=all", "tests/install"],
+    "foreign-faults": ["--scope=all", "--numprocesses=0", "tests/socket/foreign.py"],
+}
 
 
-def test_builds() -> None:
-    run_checks([*builds.checks(), *package.checks(), *installed.checks()])
-
-
-def foreign_faults() -> None:
-    run_checks(testing.load_suite("foreign").checks())
+def test(choice: list[str], words: list[str]) -> None:
+    """Run pytest. The words are patterns, and options of pytest's own."""
+    install(["python3-pytest", "python3-pytest-xdist"])
+    pytest = [sys.executable, "-B", "-m", "pytest"]
+    arguments = [*choice, *(word if word.startswith("-") else f"--match={word}" for word in words)]
+    # The images are built first, so that no compiler runs beside a test that takes times.
+    for options in (["--images=build", "-qq", "--capture=no"],
+                    ["--images=built", f"--numprocesses={WORKERS}", "--dist=loadgroup"]):
+        if status := subprocess.run([*pytest, *options, *arguments], cwd=ROOT,
+                                    check=False).returncode:
+            sys.exit(status)
 
 
 def shell(kernel: str, modules: list[str], fabric: str) -> None:
@@ -50,13 +49,14 @@ def shell(kernel: str, modules: list[str], fabric: str) -> None:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make", usage="make TARGET [ARGS='...']")
     commands = parser.add_subparsers(required=True)
-    for name, action in (("demo", bench.demo), ("lint", lint.run), ("test-builds", test_builds),
-                         ("foreign-faults", foreign_faults)):
+    for name, action in (("demo", bench.demo), ("lint", lint.run)):
         commands.add_parser(name).set_defaults(action=action)
 
-    command = commands.add_parser("test")
-    command.add_argument("patterns", nargs="*", help="parts of SETUP/SUITE/CASE; * is a wildcard")
-    command.set_defaults(action=test)
+    for name, choice in TESTS.items():
+        # No prefix: the words that begin with a dash are pytest's.
+        command = commands.add_parser(name, prefix_chars="+")
+        command.add_argument("words", nargs="*", help="parts of SETUP/SUITE/CASE; * is a wildcard")
+        command.set_defaults(action=partial(test, choice))
 
     for name, sweep, seconds in (("bench", bench.table, 0.6), ("bench-wide", bench.wide, 0.3)):
         command = commands.add_parser(name)

@@ -3,8 +3,10 @@
  * The lab's hands in a guest: a process that makes system calls, touches its
  * own memory and runs commands as the host asks over a serial port.
  * guest.py is the other end.
+ *
+ * A trip over the port costs an emulated guest far more than most calls do. So
+ * the host can send several requests at once, and gets their replies at once.
  */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/types.h>
@@ -16,14 +18,31 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MAX_DATA	(8 << 20)
+constexpr size_t MAX_DATA = 8 << 20;
+constexpr size_t SCRATCH = 8 << 20;
+constexpr size_t CALL_WORDS = 7;
 
-enum { CALL, POKE, PEEK, FILL, CHECK, RUN, REPEAT, CALL_FAILING };
+enum op : __u32 {
+	CALL, POKE, PEEK, FILL, CHECK, RUN, REPEAT, CALL_FAILING, READ_FILE, WRITE_FILE
+};
+
+/* Their numbers depend on the architecture, so the host names them by their place here. */
+static const long system_calls[] = {
+	SYS_openat, SYS_close, SYS_pread64, SYS_mmap, SYS_ioctl, SYS_socket, SYS_sendmsg,
+	SYS_recvmsg, SYS_bind, SYS_getsockname, SYS_setsockopt, SYS_getsockopt, SYS_exit,
+	SYS_kill, SYS_unshare, SYS_finit_module,
+};
+
+union word {
+	long number;
+	void *address;
+};
 
 struct request {
-	__u64 op;
+	enum op op;
+	__u32 more; /* another request follows before the host reads this one's reply */
 	__u64 len;
-	long args[8];
+	union word args[8];
 };
 
 struct reply {
@@ -33,25 +52,17 @@ struct reply {
 };
 
 static char data[MAX_DATA];
-static int port;
+static alignas(4096) char scratch[SCRATCH];
 
-static void transfer(void *bytes, size_t len, int out)
+static long result(long ret)
 {
-	while (len) {
-		ssize_t done = out ? write(port, bytes, len) : read(port, bytes, len);
-
-		if (done <= 0)
-			exit(1);
-		bytes += done;
-		len -= done;
-	}
+	return ret == -1 ? -errno : ret;
 }
 
-static long call(const long *args)
+static long call(const union word *args)
 {
-	long ret = syscall(args[0], args[1], args[2], args[3], args[4], args[5], args[6]);
-
-	return ret == -1 ? -errno : ret;
+	return result(syscall(system_calls[args[0].number], args[1].number, args[2].number,
+			      args[3].number, args[4].number, args[5].number, args[6].number));
 }
 
 static __s64 now_ns(void)
@@ -84,6 +95,7 @@ static long first_difference(const __u8 *bytes, long len, long seed, long start)
 
 static void run(struct reply *reply)
 {
+	/* NOLINTNEXTLINE(cert-env33-c,bugprone-command-processor): the host asks for a shell. */
 	FILE *pipe = popen(data, "re");
 	int status;
 
@@ -98,9 +110,10 @@ static void run(struct reply *reply)
  * Make the calls in the data @rounds times over, until one fails. After the
  * first call of each round, the word at @watched is copied to @copy and recorded.
  */
-static void repeat(struct reply *reply, size_t len, long rounds, __u64 *watched, __u64 *copy)
+static void repeat(struct reply *reply, size_t len, long rounds, const __u64 *watched,
+		   __u64 *copy)
 {
-	long calls[4][7];
+	union word calls[4][CALL_WORDS];
 	size_t count = len / sizeof(*calls);
 	__s64 start = now_ns();
 
@@ -119,21 +132,52 @@ static void repeat(struct reply *reply, size_t len, long rounds, __u64 *watched,
 }
 
 /* Make a call whose @nth fault point fails, and tell whether it got that far. */
-static void call_failing(struct reply *reply, const long *args, long nth)
+static void call_failing(struct reply *reply, const union word *args, long nth)
 {
 	int control = open("/proc/self/fail-nth", O_RDWR);
 	char left[16] = "";
 
+	if (control < 0)
+		exit(1);
 	dprintf(control, "%ld", nth);
 	reply->value = call(args);
-	reply->extra = pread(control, left, sizeof(left) - 1, 0) > 0 && !atoi(left);
+	reply->extra = pread(control, left, sizeof(left) - 1, 0) > 0 && left[0] == '0';
 	dprintf(control, "0");
 	close(control);
 }
 
-static void serve(const struct request *request, struct reply *reply)
+/* The data is a path. Small reads, since a sysctl file allocates all that is asked for. */
+static long read_file(struct reply *reply)
 {
-	const long *args = request->args;
+	int file = result(open(data, O_RDONLY));
+	long done;
+
+	if (file < 0)
+		return file;
+	while ((done = result(read(file, data + reply->len, 1 << 14))) > 0)
+		reply->len += done;
+	close(file);
+	return done;
+}
+
+/* The data is a path, a zero byte, and the contents. */
+static long write_file(size_t len)
+{
+	int file = result(open(data, O_WRONLY | O_CREAT | O_TRUNC, 0644));
+	size_t at = strlen(data) + 1;
+	long done = 0;
+
+	if (file < 0)
+		return file;
+	while (at < len && (done = result(write(file, data + at, len - at))) > 0)
+		at += done;
+	close(file);
+	return done;
+}
+
+static void answer(const struct request *request, struct reply *reply)
+{
+	const union word *args = request->args;
 
 	switch (request->op) {
 	case CALL:
@@ -142,47 +186,68 @@ static void serve(const struct request *request, struct reply *reply)
 		reply->extra = now_ns() - reply->extra;
 		break;
 	case POKE:
-		memcpy((void *)args[0], data, request->len);
+		memcpy(args[0].address, data, request->len);
 		break;
 	case PEEK:
-		reply->len = args[1];
-		memcpy(data, (void *)args[0], reply->len);
+		reply->len = args[1].number;
+		memcpy(data, args[0].address, reply->len);
 		break;
 	case FILL:
-		fill((void *)args[0], args[1], args[2], args[3]);
+		fill(args[0].address, args[1].number, args[2].number, args[3].number);
 		break;
 	case CHECK:
-		reply->value = first_difference((void *)args[0], args[1], args[2], args[3]);
+		reply->value = first_difference(args[0].address, args[1].number, args[2].number,
+						args[3].number);
 		break;
 	case RUN:
 		run(reply);
 		break;
 	case REPEAT:
-		repeat(reply, request->len, args[0], (void *)args[1], (void *)args[2]);
+		repeat(reply, request->len, args[0].number, args[1].address, args[2].address);
 		break;
 	case CALL_FAILING:
-		call_failing(reply, args, args[7]);
+		call_failing(reply, args, args[CALL_WORDS].number);
+		break;
+	case READ_FILE:
+		reply->value = read_file(reply);
+		break;
+	case WRITE_FILE:
+		reply->value = write_file(request->len);
 		break;
 	}
 }
 
-int main(int argc, char **argv)
+/* Greet the host with the address of the scratch memory, and answer it until the port fails. */
+static void serve(FILE *in, FILE *out)
 {
-	struct reply reply = { .value = getpid() };
-	struct request request;
+	struct reply reply = { .value = (long)scratch };
+	struct request request = {};
 
-	port = argc == 2 ? open(argv[1], O_RDWR | O_CLOEXEC) : -1;
-	if (port < 0)
-		return 1;
-	for (;;) {
-		transfer(&reply, sizeof(reply), 1);
-		transfer(data, reply.len, 1);
-		transfer(&request, sizeof(request), 0);
-		if (request.len >= sizeof(data))
-			return 1;
-		transfer(data, request.len, 0);
+	while (fwrite(&reply, sizeof(reply), 1, out) == 1 &&
+	       fwrite(data, 1, reply.len, out) == reply.len &&
+	       (request.more || !fflush(out)) &&
+	       fread(&request, sizeof(request), 1, in) == 1 && request.len < sizeof(data) &&
+	       fread(data, 1, request.len, in) == request.len) {
 		data[request.len] = '\0';
 		reply = (struct reply){};
-		serve(&request, &reply);
+		answer(&request, &reply);
 	}
+}
+
+/* Each test gets a new process. A fork is much cheaper than starting the program again. */
+int main(int argc, char **argv)
+{
+	int port = argc == 2 ? open(argv[1], O_RDWR | O_CLOEXEC) : -1;
+	FILE *in, *out;
+
+	if (port < 0)
+		return 1;
+	in = fdopen(port, "r");
+	out = fdopen(port, "w");
+	if (!in || !out)
+		exit(1);
+	while (fork())
+		wait(nullptr);
+	serve(in, out);
+	_exit(1);
 }

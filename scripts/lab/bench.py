@@ -7,7 +7,7 @@ from itertools import product
 from math import isnan
 from statistics import median
 
-from . import chart, cluster, image, measure, workloads
+from . import chart, cluster, image, kernels, measure, workloads
 from .host import Host
 from .measure import Figures
 from .system import say
@@ -161,8 +161,9 @@ def _choose(among: list[Workload], words: list[str]) -> list[Workload]:
 
 
 def demo() -> None:
-    samples = _compare(DEFAULT, workloads.DEMO, 1, 0.7)
-    _print_table("Verified operations per second, between two emulated hosts on soft-RoCE",
+    samples = _compare(Machines("", kernel="newest"), workloads.DEMO, 1, 0.7)
+    _print_table("Verified operations per second, between two emulated hosts on soft-RoCE and "
+                 f"Linux {kernels.get('newest').release}",
                  ("Workload", "Ours", "Stock", "Ratio"),
                  ([each.title, *(_number(samples.median(each, side)) for side in ("ours", "stock")),
                    f"{samples.ratio(each):.1f}x"] for each in workloads.DEMO))

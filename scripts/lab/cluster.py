@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,25 +17,33 @@ from .system import LabError, say
 
 AGENTS = 3
 LOGS = image.BUILD / "logs"
-# acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
 # An emulated CPU does not speculate, and page-table isolation would flush its TLB at every call.
+# With norandmaps, QEMU translates a program once and not at each start.
 # Host.finish_boot() starts the other CPUs.
-COMMAND_LINE = ("console=ttyS0 loglevel=5 panic=0 acpi=noirq no_timer_check tsc=reliable "
-                f"mitigations=off maxcpus=1 agents={AGENTS}")
+COMMAND_LINE = f"loglevel=5 panic=0 mitigations=off norandmaps maxcpus=1 agents={AGENTS}"
+# acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
+ARCH_COMMAND_LINE = {"amd64": "console=ttyS0 acpi=noirq no_timer_check tsc=reliable",
+                     "arm64": "console=ttyAMA0"}
+# The newest soft-RoCE can deadlock on packets from a page pool: see docs/limits.md. With these
+# options virtio-net uses none, as it never does on Linux 6.
+NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
+LINUX_6 = ("6.1", "6.12", "older")
 
 _started = itertools.count(1)
 
 
-def _accelerator() -> list[str]:
+def _emulator(arch: str) -> list[str]:
+    if arch == "arm64":
+        return ["qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a57"]
     # A /dev/kvm that opens may still be unable to run a guest.
     if (os.access("/dev/kvm", os.R_OK | os.W_OK)
             and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())):
-        return ["-accel", "kvm", "-cpu", "host"]
+        return ["qemu-system-x86_64", "-accel", "kvm", "-cpu", "host"]
     # With cmpxchg16b, a guest has double-faulted in the slab allocator on corrupt EFLAGS.
-    return ["-accel", "tcg", "-cpu", "Nehalem,-cx16"]
+    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,-cx16"]
 
 
-def _network(index: int, cables: list[socket.socket], cards: int) -> list[str]:
+def _network(index: int, cables: list[socket.socket], cards: int, options: str) -> list[str]:
     """One card takes one cable directly. Anything else is joined by a hub in the host."""
     ends = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
             for n, cable in enumerate(cables)]
@@ -43,7 +52,7 @@ def _network(index: int, cables: list[socket.socket], cards: int) -> list[str]:
         ports = [f"card{n}" for n in range(cards)]
         ends += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
         ends += [f"hubport,id={port},hubid=0" for port in ports]
-    devices = [f"virtio-net-pci,netdev={port},mac=52:54:00:00:0{n}:0{index + 1},romfile="
+    devices = [f"virtio-net-pci,netdev={port},mac=52:54:00:00:0{n}:0{index + 1},romfile={options}"
                for n, port in enumerate(ports)]
     return [word for option, values in (("-netdev", ends), ("-device", devices))
             for value in values for word in (option, value)]
@@ -57,31 +66,35 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
     return words
 
 
-def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int,
+def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, page_pool: bool,
            cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
-    ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)))
-    log = LOGS / f"{next(_started)}-{'abc'[index]}-{kernel}.log"
+    ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
+    arch = kernels.get(kernel).arch
+    log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
     terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"
     # setpriv: the VM dies with this process, however that ends.
     command: list[str | Path] = [
-        "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", *_accelerator(), "-nodefaults",
+        "setpriv", "--pdeathsig", "KILL", *_emulator(arch), "-nodefaults",
         "-display", "none", "-m", "2048", "-smp", str(cpus),
         "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
-        "-append", COMMAND_LINE, "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
-        *_serial_ports(theirs), *_network(index, cables, cards)]
+        "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE}",
+        "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
+        *_serial_ports(theirs),
+        *_network(index, cables, cards, "" if page_pool or kernel in LINUX_6 else NO_PAGE_POOL)]
     process = subprocess.Popen(command, stdin=None if console else subprocess.DEVNULL,
                                pass_fds=[end.fileno() for end in (*theirs, *cables)])
     stack.callback(process.wait)
     stack.callback(process.kill)
     for end in (*theirs, *cables):
         end.close()
-    return Host(index, kernel, [stack.enter_context(end) for end in ours], log), process
+    channels = [stack.enter_context(end) for end in ours]
+    return Host(index, kernel, channels, log, process.pid), process
 
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False) -> Iterator[list[Host]]:
+         console: bool = False, page_pool: bool = False) -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
     With console, the first has this terminal, and the block's end waits for it to power off.
@@ -95,11 +108,12 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     pairs = [socket.socketpair() for _ in names[1:]]
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
-        hosts, processes = zip(*(_start(stack, i, name, cpus, cards, cables[i], console and not i)
-                                 for i, name in enumerate(names)))
+        hosts, processes = zip(*(
+            _start(stack, i, name, cpus, cards, page_pool, cables[i], console and not i)
+            for i, name in enumerate(names)), strict=True)
         try:
-            for host in hosts:
-                host.finish_boot(mtu)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda host: host.finish_boot(mtu), hosts))
             yield list(hosts)
         except Hung:
             say(f"the consoles are in {LOGS}")

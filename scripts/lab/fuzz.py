@@ -5,7 +5,7 @@ from .system import ROOT, install, say, step
 
 
 def run(seconds: int, seed: int) -> None:
-    install(("clang", "libclang-rt-14-dev", "make"))
+    install(("clang-22", "libclang-rt-22-dev", "make"))
     folder = BUILD / "fuzz"
     step("building the fuzzer", ["make", "-C", ROOT / "tests/fuzz", f"O={folder}"])
     printed = step(f"fuzzing for {seconds} s; a failing input would be left in {folder}",

@@ -1,27 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
 """One booted host, as an administrator sees it."""
+import os
 import re
+import signal
 import socket
 import struct
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from . import kernels
 from .guest import TIMEOUT, Agent, Op, Sys
 from .system import LabError
 
 SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO: |UBSAN:|"
                    r"Call Trace:|refcount_t:|Slab cache still has")
-# Reports that are not about this module. docs/limits.md has the reasons for the last two.
-OTHERS_SPLATS = re.compile(
-    # The allocators announce a failure that a test has injected.
+# The allocators announce a failure that a test has injected.
+INJECTED_SPLATS = re.compile(
     r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
-    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>|"
-    # siw takes a socket's lock with softirqs on. Lockdep words that in two ways.
-    r"WARNING: (?:SOFTIRQ-safe -> SOFTIRQ-unsafe|possible irq lock inversion)"
-    r"(?=(?:(?!</TASK>).)*lock\((?:k-)?clock-AF_INET)"
-    r"(?:(?!</TASK>).)*siw_\w+_llp_.*?</TASK>", re.S)
+    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>", re.S)
 # The iWARP CM forgets the requests that wait when their listener closes.
 OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"
@@ -43,7 +41,8 @@ def fields(line: str) -> dict[str, str]:
 
 
 class Host:
-    def __init__(self, index: int, kernel: str, channels: list[socket.socket], log: Path) -> None:
+    def __init__(self, index: int, kernel: str, channels: list[socket.socket], log: Path,
+                 emulator: int) -> None:
         self.name = "abc"[index]
         self.kernel = kernel
         self.address = f"192.0.2.{index + 1}"
@@ -56,6 +55,8 @@ class Host:
         self.undo = ExitStack()  # what tidy() takes back
         self._log = log
         self._log_checked = 0
+        self._emulator = emulator  # QEMU's process id
+        self._lockdep_switch: tuple[int, int] | None = None
 
     def run(self, command: str, timeout: float = TIMEOUT) -> str:
         status, printed = self.shell.try_run(command, timeout)
@@ -73,7 +74,7 @@ class Host:
         return self.shell.ask(Op.CALL, Sys.KILL, pid, 0).value == 0
 
     def kill(self, pid: int) -> None:
-        self.shell.try_run(f"kill -9 {pid}")
+        self.shell.ask(Op.CALL, Sys.KILL, pid, signal.SIGKILL)
         self.wait_for(pid)
 
     def wait_for(self, pid: int) -> None:
@@ -81,8 +82,13 @@ class Host:
 
     def set(self, path: str, value: object) -> None:
         """Write to a file of the kernel's until tidy()."""
-        self.undo.callback(self.shell.try_run, f"echo {self.shell.read(path).strip()} >{path}")
-        self.run(f"echo {value} >{path}")
+        self.undo.callback(self.restore, path, self.shell.read(path).strip())
+        self.shell.write(path, value)
+
+    def restore(self, path: str, value: object) -> None:
+        """Write to a file of the kernel's, unless it has gone with its module."""
+        with suppress(FileNotFoundError):
+            self.shell.write(path, value)
 
     def tidy(self) -> None:
         self.undo.close()
@@ -93,6 +99,7 @@ class Host:
         for agent in (self.shell, *self.agents):
             agent.greet()
         self.module = self.fabric = ""
+        self._lockdep_switch = None
         # The qdisc for cut(): adding one under traffic would break soft-RoCE.
         self.run(f"""set -e
             /sbin/modprobe -qa crc32_generic crc32c_generic || true
@@ -131,7 +138,12 @@ class Host:
         self.load(module, parameters)
 
     def add_device(self, fabric: str) -> None:
-        """fabric is rxe (soft-RoCE) or siw (soft-iWARP)."""
+        """fabric is rxe (soft-RoCE) or siw (soft-iWARP), which Debian's kernels lack."""
+        if fabric == "siw" and self.kernel == "6.12":
+            siw = kernels.provider(kernels.get(self.kernel), "siw")
+            self.shell.write("/tmp/siw.ko", siw.read_bytes())
+            self.run("test -d /sys/module/siw || "
+                     "{ /sbin/modprobe libcrc32c && insmod /tmp/siw.ko; }")
         self.run(f"rdma link add {DEVICE} type {fabric} netdev eth0")
         self.fabric = fabric
 
@@ -173,12 +185,17 @@ class Host:
         self.run(f"/sbin/tc filter add dev eth0 ingress {rule}")
         self.undo.callback(self.mend)
 
+    def packets_dropped(self) -> int:
+        """How many the present cut() or drop() has taken."""
+        statistics = self.run("/sbin/tc -s filter show dev eth0 ingress")
+        return sum(map(int, re.findall(r"\(dropped (\d+)", statistics)))
+
     def mend(self) -> None:
         self.run("/sbin/tc filter del dev eth0 ingress")
 
     def reset_all(self) -> None:
-        self.run(f"cd {DEBUGFS}; for id in $(sed 's/id=//; s/ .*//' connections); do "
-                 "echo $id >reset; done")
+        for row in self.table("connections"):
+            self.shell.write(f"{DEBUGFS}/reset", row["id"])
 
     def table(self, name: str) -> list[dict[str, str]]:
         """Read one of our files in debugfs."""
@@ -193,16 +210,16 @@ class Host:
         shell = self.shell
         descriptor = shell.call(Sys.SOCKET, socket.AF_RDS, socket.SOCK_SEQPACKET, 0)
         size = shell.place(struct.pack("i", 1 << 19))
-        shell.call(Sys.GETSOCKOPT, descriptor, SOL_RDS, option, shell.inbox, size)
-        shell.call(Sys.CLOSE, descriptor)
-        return shell.peek(shell.inbox, struct.unpack("i", shell.peek(size, 4))[0])
+        shell.queue(Op.CALL, Sys.GETSOCKOPT, descriptor, SOL_RDS, option, shell.inbox, size)
+        _, length = shell.call_and_peek(size, 4, Sys.CLOSE, descriptor)
+        return shell.peek(shell.inbox, struct.unpack("i", length)[0])
 
     def counters(self) -> dict[str, int]:
         return {name.rstrip(b"\0").decode(): value
                 for name, value in struct.iter_unpack("32sQ", self.info(RDS_INFO_COUNTERS))}
 
     def pinned_pages(self) -> int:
-        self.shell.read("/proc/sys/vm/stat_refresh")
+        self.shell.queue(Op.READ_FILE, data=b"/proc/sys/vm/stat_refresh")
         counts = re.findall(r"nr_foll_pin_\w+ (\d+)", self.shell.read("/proc/vmstat"))
         return int(counts[0]) - int(counts[1])
 
@@ -224,18 +241,51 @@ class Host:
 
     def dismantle(self) -> None:
         """Take our module and the device away, checking that all adds up."""
-        fabric = self.fabric
-        self.remove_device()
-        count = self.counters()
-        self.add_device(fabric)
-        self.unload()
+        if self.module:
+            fabric = self.fabric
+            self.remove_device()
+            self._check_counts_balance()
+            self.add_device(fabric)
+            self.unload()
         self.check_no_leaks()
         self.remove_device()
         self.undo.pop_all()
+
+    def _check_counts_balance(self) -> None:
+        count = self.counters()
         for made, gone in (("dma_maps", "dma_unmaps"), ("rdma_mr_8k_alloc", "rdma_mr_8k_free"),
                            ("rdma_mr_1m_alloc", "rdma_mr_1m_free")):
             if count[f"ib_{made}"] != count[f"ib_{gone}"]:
                 raise LabError(f"host {self.name}: {made} and {gone} differ: {count}")
+
+    def seconds_stalled(self) -> float:
+        """The time so far for which this VM could have run, but the machine did something else."""
+        threads = Path(f"/proc/{self._emulator}/task").glob("*/schedstat")
+        waited = sum(int(thread.read_text().split()[1]) for thread in threads) / 1e9
+        stolen = int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+        return waited + stolen
+
+    def _find_lockdep_switch(self) -> tuple[int, int]:
+        """Return a descriptor of the kernel's memory, and the offset of debug_locks in it.
+
+        /proc/lockdep_stats shows the same, but walks the whole graph of locks first.
+        """
+        address = int(self.run("grep -m 1 ' debug_locks$' /proc/kallsyms").split()[0], 16)
+        memory = self.shell.open("/proc/kcore")
+        elf = self.shell.pread(memory, 4096, 0)
+        first, count = struct.unpack_from("32xQ16xH", elf)
+        for offset, start, size in struct.iter_unpack("8xQQ16xQ8x", elf[first:][:56 * count]):
+            if start <= address < start + size:
+                return memory, offset + address - start
+        raise LabError(f"host {self.name}'s /proc/kcore lacks debug_locks")
+
+    def check_lockdep(self) -> None:
+        """Lockdep turns itself off at its first report, and when it runs out of room."""
+        if self.kernel == "debug":
+            self._lockdep_switch = self._lockdep_switch or self._find_lockdep_switch()
+            memory, offset = self._lockdep_switch
+            if not any(self.shell.pread(memory, 4, offset)):
+                raise LabError(f"lockdep is off on host {self.name} (see {self._log})")
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")
@@ -246,7 +296,7 @@ class Host:
     def check_log(self) -> None:
         """Fail if the kernel has warned since the last look."""
         log = self.log()
-        news, self._log_checked = OTHERS_SPLATS.sub("", log[self._log_checked:]), len(log)
+        news, self._log_checked = INJECTED_SPLATS.sub("", log[self._log_checked:]), len(log)
         found = SPLAT.search(news)
         if found:
             lines = news[news.rfind("\n", 0, found.start()) + 1:].splitlines()

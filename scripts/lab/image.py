@@ -8,59 +8,102 @@ from functools import cache
 from pathlib import Path
 
 from . import kernels
+from .debian import Release
 from .kernels import Kernel
-from .system import JOBS, ROOT, install, output, step
+from .system import CC, JOBS, ROOT, install, output, require_gcc_16, step
 
 BUILD = ROOT / "build"
-PROGRAMS = BUILD / "programs"
 PACKAGES = ("qemu-system-x86", "busybox-static", "cpio", "iproute2", "qperf", "librdmacm-dev",
-            "ibverbs-providers")
+            "ibverbs-providers", "binutils", "libc6-dev")
 MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32c_generic",
            "libcrc32c", "rdma_rxe", "rdma_cm", "rdma_ucm", "rds", "rds_rdma", "rds_tcp",
            "sch_ingress", "cls_matchall", "cls_u32", "act_gact")
-HOST_FILES = {"/bin/busybox": "bin/busybox", "/sbin/modprobe": "sbin/modprobe",
-              "/sbin/depmod": "sbin/depmod", "/bin/ip": "sbin/ip",
-              "/sbin/tc": "sbin/tc", "/usr/bin/rdma": "sbin/rdma", "/usr/bin/qperf": "lab/qperf"}
-# Debian ships no siw, and the older kernel's rxe can crash at a reset: see docs/limits.md.
-NEWEST_PROVIDERS = {"6.12": "siw", "older": "rxe"}
-DEBUG_OPTIONS = "OPTIONS=FAULT_INJECTION KUNIT_TEST"
+TOOLS = {"bin/busybox": "bin/busybox", "sbin/modprobe": "sbin/modprobe",
+         "sbin/depmod": "sbin/depmod", "bin/ip": "sbin/ip", "sbin/tc": "sbin/tc",
+         "usr/bin/rdma": "sbin/rdma"}
+TEST_OPTIONS = "OPTIONS=FAULT_INJECTION KUNIT_TEST"
+
+_built: set[str] = set()
 
 
-def module_command(kernel: Kernel, folder: Path) -> list[str | Path]:
-    options = [DEBUG_OPTIONS] if kernel.name == "debug" else []
-    return ["make", "-C", ROOT, JOBS, f"KDIR={kernel.build}", f"BUILD={folder}", *options]
+def module_command(kernel: Kernel, *arguments: str) -> list[str | Path]:
+    """Return the command that builds our module. Any warning fails it.
+
+    W=1 would also run kernel-doc on each file, which `make lint` does.
+    """
+    options = [TEST_OPTIONS] if kernel.name == "debug" else []
+    return kernel.make("-C", ROOT, f"KDIR={kernel.build}", f"BUILD={BUILD / kernel.release}",
+                       "W=1", "cmd_checkdoc=", "KCFLAGS=-Werror", *options, *arguments)
 
 
-def _module(kernel: Kernel) -> Path:
-    folder = BUILD / kernel.release
-    step(f"building rds_rdma.ko for {kernel.release}", module_command(kernel, folder))
-    return folder / "rds_rdma.ko"
+def module(kernel: Kernel) -> Path:
+    step(f"building rds_rdma.ko for {kernel.release}", module_command(kernel))
+    return BUILD / kernel.release / "rds_rdma.ko"
 
 
 @cache
 def _programs() -> list[Path]:
-    PROGRAMS.mkdir(parents=True, exist_ok=True)
+    folder = BUILD / "programs"
+    folder.mkdir(parents=True, exist_ok=True)
     step("building the guests' programs",
-         ["make", "-C", Path(__file__).parent, JOBS, f"O={PROGRAMS}"])
-    return [path for path in PROGRAMS.iterdir() if not path.suffix]
+         ["make", "-C", Path(__file__).parent, JOBS, f"CC={CC}", f"O={folder}"])
+    return [Path("/usr/bin/qperf"), *(path for path in folder.iterdir() if not path.suffix)]
 
 
-def _copy(source: Path | str, target: Path) -> None:
+def _arm64_programs() -> list[Path]:
+    """No GCC 16 for arm64 is packaged for this machine, so these take Debian 13's."""
+    folder = BUILD / "programs-arm64"
+    folder.mkdir(parents=True, exist_ok=True)
+    sandbox = Release("trixie").sandbox("gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross")
+    for source, program in (("scripts/lab", "agent"), ("tools", "rds-bench")):
+        step(f"building {program} for arm64",
+             [*sandbox, "make", "-C", ROOT / source, "--assume-old=check-compiler", f"O={folder}",
+              "CC=aarch64-linux-gnu-gcc", "LDFLAGS=-static", folder / program])
+    return list(folder.iterdir())
+
+
+def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(source, target)
 
 
-def _add_program(source: Path | str, root: Path, name: str) -> None:
+def _add_program(source: Path, root: Path, name: str, system: Path) -> None:
+    """Copy a program or library, with the libraries that it needs from the system's root."""
+    if (root / name).exists():
+        return
     _copy(source, root / name)
-    needed = subprocess.run(["ldd", source], capture_output=True, text=True).stdout
-    for library in re.findall(r"(/\S+) \(0x", needed):
-        _copy(library, root / library[1:])
+    headers = output(["readelf", "--dynamic", "--program-headers", source])
+    for loader in re.findall(r"interpreter: /(\S+)]", headers):
+        _copy(system / loader, root / loader)
+    for needed in re.findall(r"\(NEEDED\).*\[(\S+)]", headers):
+        library = next(path for triplet in ("x86_64-linux-gnu", "aarch64-linux-gnu")
+                       if (path := system / "lib" / triplet / needed).exists())
+        _add_program(library, root, str(library.relative_to(system)), system)
+
+
+def _add_programs(kernel: Kernel, root: Path) -> None:
+    if kernel.arch == "arm64":
+        install(["qemu-system-arm"])
+        system = Release("trixie", "arm64").root(
+            "guest", ["base-files", "busybox-static", "iproute2", "kmod"])
+        programs = _arm64_programs()
+    else:
+        system, programs = Path("/"), _programs()
+    for program in programs:
+        _add_program(program, root, f"lab/{program.name}", system)
+    for source, target in TOOLS.items():
+        _add_program(system / source, root, target, system)
+    for fabric in ("rxe", "siw"):
+        for provider in system.glob(f"usr/lib/*/libibverbs/lib{fabric}-*"):
+            _add_program(provider, root, str(provider.relative_to(system)), system)
+            driver = f"etc/libibverbs.d/{fabric}.driver"
+            _copy(system / driver, root / driver)
 
 
 def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     listing = subprocess.run(["/sbin/modprobe", "-C", "/dev/null", "-d", kernel.root, "-S",
                               kernel.release, "--show-depends", "-qa", *MODULES],
-                             capture_output=True, text=True).stdout
+                             capture_output=True, text=True, check=False).stdout
     for source in map(Path, set(re.findall(r"^insmod (\S+)", listing, re.M))):
         target = root / source.relative_to(kernel.root)
         _copy(source, target)
@@ -70,41 +113,39 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     folder = root / "lib/modules" / kernel.release
     for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
         _copy(kernel.modules / name, folder / name)
-    if kernel.name in NEWEST_PROVIDERS:
-        module = kernels.provider(kernel, NEWEST_PROVIDERS[kernel.name])
-        _copy(module, folder / "updates" / module.name)
+    if kernel.name == "older":  # its own rxe can crash at a reset: see docs/limits.md
+        _copy(kernels.provider(kernel, "rxe"), folder / "updates/rdma_rxe.ko")
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 
-def _add_providers(root: Path) -> None:
-    for fabric in ("rxe", "siw"):
-        for provider in Path("/usr/lib/x86_64-linux-gnu/libibverbs").glob(f"lib{fabric}-*"):
-            _add_program(provider, root, str(provider)[1:])
-        _copy(f"/etc/libibverbs.d/{fabric}.driver", root / f"etc/libibverbs.d/{fabric}.driver")
-
-
-@cache
-def initramfs(name: str) -> Path:
-    """Build the module for a kernel, and return an initramfs that has it in /lab."""
+def _build(name: str, root: Path, archive: Path) -> None:
+    require_gcc_16()
     install(PACKAGES)
     kernel = kernels.get(name)
-    root = BUILD / "images" / name
     shutil.rmtree(root, ignore_errors=True)
     for folder in ("proc", "sys", "dev", "tmp", "lab", "var/run"):
         (root / folder).mkdir(parents=True)
     _copy(Path(__file__).with_name("init"), root / "init")
     if name != kernels.BUILT_IN:
-        output(["strip", "--strip-debug", "-o", root / "lab/rds_rdma.ko", _module(kernel)])
+        output(kernel.command(f"{kernel.cross_prefix}strip", "--strip-debug", "-o",
+                              root / "lab/rds_rdma.ko", module(kernel)))
     _add_kernel_modules(kernel, root)
-    for program in _programs():
-        _add_program(program, root, f"lab/{program.name}")
-    for source, target in HOST_FILES.items():
-        _add_program(source, root, target)
-    _add_providers(root)
-
-    archive = root.parent / f"{name}.cpio"
+    _add_programs(kernel, root)
     names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-    with open(archive, "wb") as file:
+    with archive.open("wb") as file:
         subprocess.run(["cpio", "--quiet", "-o", "-H", "newc", "-R", "0:0"], cwd=root,
                        input=names.encode(), stdout=file, check=True)
+
+
+def take_as_built(names: set[str]) -> None:
+    """Another process has just built the images of these kernels."""
+    _built.update(names)
+
+
+def initramfs(name: str) -> Path:
+    """Return an initramfs that has our module in /lab. A process builds each one once."""
+    archive = BUILD / "images" / f"{name}.cpio"
+    if name not in _built:
+        _build(name, archive.with_name(name), archive)
+        _built.add(name)
     return archive

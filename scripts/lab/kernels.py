@@ -2,20 +2,48 @@
 """The kernels that the lab boots, fetched or built once and kept in the cache."""
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from .system import (CACHE, JOBS, ROOT, LabError, backports, install, output,
-                     refresh_package_lists, step, unpack)
+from .debian import DEBIAN_12, DEBIAN_13, Release
+from .system import (CACHE, CC, JOBS, ROOT, LabError, cached, install, output, require_gcc_16,
+                     step)
 
-NAMES = ("6.12", "6.1", "debug", "older")
-META_PACKAGES = {"6.12": "linux-headers-6.12-amd64", "6.1": "linux-headers-amd64"}
-BUILD_PACKAGES = ("gcc", "gcc-12", "make", "libc6-dev", "pahole", "kmod", "xz-utils", "libelf-dev")
-SOURCE_PACKAGES = ("flex", "bison", "bc", "libssl-dev")
-IN_TREE = CACHE / "in-tree"
+SOURCE_PACKAGES = ("make", "libc6-dev", "flex", "bison", "bc", "lz4", "kmod", "xz-utils",
+                   "libelf-dev")
 BUILT_IN = "built-in"  # the kernel that has our transport linked in, and no IPv6
+
+
+@dataclass(frozen=True)
+class Packaged:
+    """Where one of Debian's kernels comes from. No version is pinned."""
+    debian: Release
+    headers: str  # a package that depends on the newest headers; with *, the oldest that matches
+    backports: bool = False
+
+    def headers_package(self) -> str:
+        prefix, wildcard, _ = self.headers.partition("*")
+        if wildcard:
+            names = output(self.debian.apt("apt-cache", "pkgnames", prefix))
+            found: list[str] = re.findall(rf"^\S+\d-{self.debian.arch}$", names, re.M)
+        else:
+            found = self.debian.dependencies(self.headers, r"linux-headers-\S+", self.backports)
+        if not found:
+            raise LabError(f"Debian's {self.debian} has no {self.headers}")
+        return min(found, key=lambda name: [int(part) for part in re.findall(r"\d+", name)])
+
+
+PACKAGED = {
+    "newest": Packaged(DEBIAN_13, "linux-headers-amd64", backports=True),
+    "6.12": Packaged(DEBIAN_12, "linux-headers-6.12-amd64"),
+    "6.1": Packaged(DEBIAN_12, "linux-headers-amd64"),
+    "older": Packaged(DEBIAN_12, "linux-headers-6.12.*"),
+    "arm64": Packaged(Release("trixie", "arm64"), "linux-headers-arm64", backports=True),
+    "arm64-6.1": Packaged(Release("bookworm", "arm64"), "linux-headers-arm64"),
+}
+NAMES = (*PACKAGED, "debug")
 
 
 @dataclass(frozen=True)
@@ -39,10 +67,29 @@ class Kernel:
     def build(self) -> Path:
         return self.modules / "build"
 
+    @property
+    def arch(self) -> str:
+        return PACKAGED[self.name].debian.arch if self.name in PACKAGED else "amd64"
 
-def _dependencies(package: str, pattern: str, apt_options: list[str]) -> list[str]:
-    return re.findall(rf"Depends: ({pattern})$",
-                      output(["apt-cache", *apt_options, "depends", package]), re.M)
+    @property
+    def cross_prefix(self) -> str:
+        return "aarch64-linux-gnu-" if self.arch == "arm64" else ""
+
+    def sandbox(self) -> list[str | Path]:
+        """Return the prefix of a command that sees only the tools of this kernel's Debian."""
+        config = (self.build / ".config").read_text()
+        compiler = f"gcc-{re.findall(r'CONFIG_GCC_VERSION=([0-9]{2})', config)[0]}"
+        return Release(PACKAGED[self.name].debian.codename).sandbox(
+            f"{compiler}-{self.cross_prefix}".rstrip("-"))
+
+    def command(self, *words: str | Path) -> list[str | Path]:
+        """Return a command that runs among the tools that this kernel was built with."""
+        return [*(self.sandbox() if self.name in PACKAGED else []), *words]
+
+    def make(self, *arguments: str | Path) -> list[str | Path]:
+        """Return a command of make that has this kernel's own compiler."""
+        compiler = f"CROSS_COMPILE={self.cross_prefix}" if self.name in PACKAGED else f"CC={CC}"
+        return self.command("make", JOBS, compiler, *arguments)
 
 
 def _relocate(root: Path) -> None:
@@ -52,126 +99,124 @@ def _relocate(root: Path) -> None:
             target = root / link.readlink().relative_to("/")
             link.unlink()
             link.symlink_to(target)
-    for makefile in root.glob("usr/src/*-amd64/Makefile"):
-        makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
+    for makefile in root.glob("usr/src/*64/Makefile"):
+        makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
 
 
-def _headers_package(name: str, apt_options: list[str]) -> str:
-    """The newest release of a series; for "older", the oldest 6.12 in Debian's backports."""
-    if name == "older":
-        found: list[str] = re.findall(r"^\S+\d-amd64$", output(
-            ["apt-cache", *apt_options, "pkgnames", "linux-headers-6.12."]), re.M)
-    else:
-        found = _dependencies(META_PACKAGES[name], r"linux-headers-\S+", apt_options)
-    if not found:
-        raise LabError(f"no headers for Linux {name}: the lab needs Debian 12 on amd64, "
-                       "with its security updates among the package sources")
-    return min(found, key=lambda package: [int(part) for part in re.findall(r"\d+", package)])
+def _fetch(name: str, root: Path) -> None:
+    origin, kernel = PACKAGED[name], Kernel(name, root)
+    debian, headers = origin.debian, origin.headers_package()
+    image = headers.replace("headers", "image")
+    needs = partial(debian.dependencies, backports=origin.backports)
+    (root / "usr/lib").mkdir(parents=True)
+    debian.unpack([headers, *needs(headers, r"linux-headers-\S+"), image,
+                   *needs(image, r"linux-(?:base|binary|modules)-\S+")], root, origin.backports)
+    # kbuild's own programs run on this machine, whatever they build for.
+    Release(debian.codename).unpack(needs(headers, r"linux-kbuild-\S+"), root, origin.backports)
 
-
-def _fetch_debian(kernel: Kernel) -> None:
-    name, root = kernel.name, kernel.root
-    refresh_package_lists()
-    apt_options = backports() if name == "older" else []
-    headers = _headers_package(name, apt_options)
-    support = _dependencies(headers, r"linux-(?:headers|kbuild)-\S+", apt_options)
-    unpack([headers, headers.replace("headers", "image"), *support], root, apt_options)
-    if (root / "usr/lib/modules").exists():
-        shutil.copytree(root / "usr/lib/modules", root / "lib/modules", symlinks=True,
-                        dirs_exist_ok=True, copy_function=shutil.move)
+    # Older packages have /lib and /boot. Newer ones have /usr/lib, with the image among the modules.
+    if (root / "lib").exists():
+        shutil.copytree(root / "lib", root / "usr/lib", symlinks=True, dirs_exist_ok=True,
+                        copy_function=shutil.move)
+        shutil.rmtree(root / "lib")
+    (root / "lib").symlink_to("usr/lib")
+    if not kernel.image.exists():
+        kernel.image.parent.mkdir(exist_ok=True)
+        kernel.image.hardlink_to(kernel.modules / "vmlinuz")
     _relocate(root)
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 
 @cache
-def source() -> Path:
-    """Return an unconfigured tree of Debian's Linux 6.12."""
-    folder = CACHE / "source"
-    if not (folder / "ready").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        refresh_package_lists()
-        unpack(["linux-source-6.12"], folder)
-        tarball = folder / "usr/src/linux-source-6.12.tar.xz"
-        step("extracting the kernel source", ["tar", "-xf", tarball, "-C", folder])
+def source(series: str = "newest") -> Path:
+    """Return an unconfigured tree of Debian's Linux, "newest" or "6.12"."""
+    def fetch(folder: Path) -> None:
+        install(["xz-utils"])
+        origin = PACKAGED[series]
+        packages = [f"linux-source-{series}"]
+        if series == "newest":
+            packages = origin.debian.dependencies("linux-source", r"linux-source-\S+", True)
+        origin.debian.unpack(packages, folder, origin.backports)
+        (folder / "tree").mkdir()
+        step("extracting the kernel source",
+             ["tar", "-I", "xz -T0", "-xf", folder / f"usr/src/{packages[0]}.tar.xz",
+              "-C", folder / "tree", "--strip-components=1"])
         shutil.rmtree(folder / "usr")
-        (folder / "ready").touch()
-    return folder / "linux-source-6.12"
+    return cached(f"sources/{series}", series, fetch) / "tree"
 
 
 @cache
-def with_ours() -> Path:
+def with_ours(series: str = "newest") -> Path:
     """Return a kernel source tree that has our transport."""
-    tree = IN_TREE / "tree"
-    if not (tree / "Makefile").exists() or not (tree / "Makefile").samefile(
-            source() / "Makefile"):
-        shutil.rmtree(IN_TREE, ignore_errors=True)
-        IN_TREE.mkdir(parents=True)
-        output(["cp", "-al", source(), IN_TREE / "partial"])
-        (IN_TREE / "partial").rename(tree)
+    original = source(series)
+    # The copy is made of hard links, so the inode tells whether it is of this source.
+    tree = cached(f"in-tree/{series}", str((original / "Makefile").stat().st_ino),
+                  lambda folder: output(["cp", "-al", original, folder / "tree"])) / "tree"
     output([ROOT / "scripts/into-tree", tree])
     return tree
 
 
 def configure(tree: Path, objects: Path, options: Sequence[str], *flags: str) -> list[str | Path]:
-    """Set options on top of tinyconfig, and return the command that builds with them."""
-    install([*BUILD_PACKAGES, *SOURCE_PACKAGES])
+    """Set these options and as few others as can be, and return the command that builds them."""
+    install(SOURCE_PACKAGES)
     make: list[str | Path] = ["make", "-C", tree, f"O={objects}", JOBS, *flags]
-    stamp = objects / "options"
-    if not stamp.exists() or stamp.read_text().splitlines() != list(options):
-        step(f"configuring {objects.relative_to(CACHE)}", [*make, "tinyconfig"])
-        with open(objects / ".config", "a") as config:
-            config.writelines(f"{option}\n" for option in options)
-        stamp.write_text("\n".join(options))
-    output([*make, "olddefconfig"])
+    objects.mkdir(parents=True, exist_ok=True)
+    (objects / "options").write_text("\n".join([*options, ""]))
+    output([*make, f"KCONFIG_ALLCONFIG={objects}/options", "allnoconfig"])
+    got = re.sub(r"# (\w+) is not set", r"\1=n", (objects / ".config").read_text()).split()
+    refused = [option for option in options if option not in got]
+    if refused:
+        raise LabError(f"Kconfig refused {' '.join(refused)} for {objects.relative_to(CACHE)}")
     return make
 
 
-def _options(name: str) -> str:
-    return "".join(Path(__file__).with_name(f"{part}.config").read_text()
-                   for part in ("guest", name))
+def _options(name: str) -> list[str]:
+    return [line for part in ("guest", name)
+            for line in Path(__file__).with_name(f"{part}.config").read_text().splitlines()
+            if line.startswith("CONFIG_")]
 
 
 def _build(kernel: Kernel, tree: Path) -> None:
+    require_gcc_16()
     objects = kernel.root / "tree"
-    make = configure(tree, objects, _options(kernel.name).splitlines())
-    step(f"building the {kernel.name} kernel (the first time, 3 to 6 minutes on 2 cores)",
+    make = configure(tree, objects, _options(kernel.name), f"CC={CC}", f"HOSTCC={CC}")
+    step(f"building the {kernel.name} kernel (the first time, 4 to 8 minutes on 2 cores)",
          [*make, "all"])
     output([*make, f"INSTALL_MOD_PATH={kernel.root}", "DEPMOD=/sbin/depmod", "modules_install"])
     kernel.image.parent.mkdir(exist_ok=True)
     shutil.copy(objects / "arch/x86/boot/bzImage", kernel.image)
 
 
-def _cached(name: str, recipe: str, make: Callable[[Kernel], None]) -> Kernel:
-    """Make a kernel afresh, unless the cache has it whole and from the same recipe."""
-    kernel = Kernel(name, CACHE / "kernels" / name)
-    stamp = kernel.root / "ready"
-    if not stamp.exists() or stamp.read_text() != recipe:
-        shutil.rmtree(kernel.root, ignore_errors=True)
-        kernel.root.mkdir(parents=True)
-        make(kernel)
-        stamp.write_text(recipe)
+def _debug() -> Kernel:
+    """Built afresh for a new source, and only in part for new options."""
+    tree = source()
+    kernel = Kernel("debug", cached("kernels/debug", str((tree.parent / "ready").stat().st_mtime),
+                                    lambda _: None))
+    stamp, options = kernel.root / "built", "\n".join(_options("debug"))
+    if not stamp.exists() or stamp.read_text() != options:
+        _build(kernel, tree)
+        stamp.write_text(options)
     return kernel
 
 
 @cache
 def get(name: str) -> Kernel:
     """Return the kernel of that name, fetching or building it if the cache lacks it."""
-    install(BUILD_PACKAGES)
+    install(["kmod"])
     if name == BUILT_IN:  # built each time, since our code changes
-        kernel = Kernel(name, IN_TREE / name)
+        kernel = Kernel(name, with_ours().parent / name)
         _build(kernel, with_ours())
         return kernel
     if name == "debug":
-        return _cached(name, _options(name), lambda kernel: _build(kernel, source()))
-    return _cached(name, name, _fetch_debian)
+        return _debug()
+    return Kernel(name, cached(f"kernels/{name}", repr(PACKAGED[name]), partial(_fetch, name)))
 
 
 def provider(kernel: Kernel, name: str) -> Path:
-    """Return the module of rxe or siw, built from the newest source for one of Debian's kernels."""
-    folder = kernel.root / name
-    if not any(folder.glob("*.ko")):
-        shutil.copytree(source() / "drivers/infiniband/sw" / name, folder, dirs_exist_ok=True)
+    """Return the module of rxe or siw, built from the newest 6.12 source for a packaged 6.12."""
+    def build(folder: Path) -> None:
+        shutil.copytree(source("6.12") / "drivers/infiniband/sw" / name, folder, dirs_exist_ok=True)
         step(f"building {name} for {kernel.release}",
-             ["make", "-C", kernel.build, JOBS, f"M={folder}", f"CONFIG_RDMA_{name.upper()}=m"])
+             kernel.make("-C", kernel.build, f"M={folder}", f"CONFIG_RDMA_{name.upper()}=m"))
         output(["strip", "--strip-debug", *folder.glob("*.ko")])
-    return next(folder.glob("*.ko"))
+    return next(cached(f"kernels/{kernel.name}/{name}", name, build).glob("*.ko"))

@@ -1,42 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the KUnit suites, which are part of the debug kernel's module, over soft-RoCE."""
-import re
-from collections.abc import Sequence
+"""Runs KUnit cases, which are part of the debug kernel's module, for the kernel's tool to judge."""
+import json
+import subprocess
+import sys
+import tempfile
+from typing import Any
 
-from . import cluster
-from .host import Host, check_memory
-from .system import ROOT, say
-from .testing import Report, selects
-
-
-def _suites() -> dict[str, list[str]]:
-    sources = [path.read_text() for path in sorted(ROOT.glob("tests/kunit/*_test.c"))]
-    return {suite: re.findall(r"KUNIT_CASE\w*\((\w+)", text)
-            for text in sources for suite in re.findall(r'\.name = "(rds_ib_\w+)"', text)}
+from . import kernels
+from .host import Host
 
 
-def _run(host: Host, report: Report, suite: str, glob: str, cases: list[str]) -> None:
-    host.run(f"dmesg -c; echo -n '{suite}.{glob}' >/sys/module/kunit/parameters/filter_glob")
+def run(host: Host, glob: str) -> tuple[dict[str, bool], str]:
+    """Return whether each case of one suite that matches SUITE.CASE has passed, and the report."""
+    host.run("dmesg -c")
+    host.shell.write("/sys/module/kunit/parameters/filter_glob", glob.encode())
     host.load("ours")
-    log = re.sub(r"^\[.*?\] ", "", host.run("dmesg"), flags=re.M)
+    host.shell.write("/sys/module/kunit/parameters/filter_glob", b"none")
     host.unload()
-    passed = re.findall(r"^    ok \d+ (\w+)$", log, re.M)
-    if set(cases) - set(passed):
-        say("\n".join(line for line in log.splitlines() if not line.lstrip().startswith("ok")))
-    for name in cases:
-        report.add(f"kunit/{suite}/{name}", name in passed)
-
-
-def run(report: Report, patterns: Sequence[str]) -> None:
-    runs: list[tuple[str, str, list[str]]] = []
-    for suite, cases in _suites().items():
-        chosen = [name for name in cases if selects(patterns, f"kunit/{suite}/{name}")]
-        runs += [(suite, "*", cases)] if chosen == cases else [(suite, n, [n]) for n in chosen]
-    if not runs:
-        return
-    with cluster.boot(["debug"], cpus=2) as (host,):
-        host.add_device("rxe")
-        for suite, glob, cases in runs:
-            _run(host, report, suite, glob, cases)
-        report.attempt("kunit/leaves_nothing", host.check_no_leaks)
-        report.attempt("kunit/kmemleak", lambda: check_memory([host]))
+    with tempfile.NamedTemporaryFile("r") as results:
+        tool = kernels.source() / "tools/testing/kunit/kunit.py"
+        report = subprocess.run(
+            [sys.executable, "-B", tool, "parse", "--failed", f"--json={results.name}"],
+            input=host.run("dmesg"), capture_output=True, text=True, check=False).stdout
+        suites: list[dict[str, Any]] = json.load(results)["sub_groups"]
+    passed = {}
+    for suite in suites:
+        passed |= {case["name"]: case["status"] == "PASS" for case in suite["test_cases"]}
+        # A case with parameters is a group of its own.
+        passed |= {case["name"]: case["misc"]["passed"] == case["misc"]["tests"]
+                   and not case["misc"]["errors"] for case in suite["sub_groups"]}
+    return passed, report

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kernel's checkers on the C, and the usual ones on the lab's Python and shell."""
+"""The kernel's checkers on the C, and the usual ones on user-space C, Python and shell."""
 import os
 import re
 import shutil
@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from . import image, kernels
-from .system import ROOT, Command, LabError, install, output, say, step
+from .system import ROOT, Command, LabError, conda, install, output, say, step
 
-PACKAGES = ("git", "perl", "sparse", "flake8", "mypy", "shellcheck")
-KERNEL_CODE = ("net/", "include/", "tests/kunit/")
+PACKAGES = ("git", "perl", "sparse", "mypy", "shellcheck", "clang-tidy-22", "librdmacm-dev")
+KERNEL_CODE = ("net/", "include/", "tests/kunit/", "tests/socket/slow_listener/")
+TEST_OPTIONS = ("KUNIT", "FAULT_INJECTION", "FAULT_INJECTION_DEBUG_FS", "RDS_RDMA_KUNIT_TEST",
+                "RDS_RDMA_FAULT_INJECTION")
 
 # checkpatch's rules that cannot apply.
 # These ask for types, macros and functions that only the kernel has.
@@ -43,7 +45,7 @@ def _tracked(*patterns: str) -> list[str]:
 
 def _findings(command: Command, cwd: Path = ROOT) -> str:
     """Run a checker that prints nothing when it is content."""
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
     printed = done.stdout + done.stderr
     return printed or (f"{command[0]} gave {done.returncode}\n" if done.returncode else "")
 
@@ -61,30 +63,51 @@ def _checkpatch_file(script: Path, name: str) -> str:
                           *(f"--ignore={kind}" for kind in ignored), "--file", name], Path(scratch))
 
 
-def _checkpatch() -> str:
-    check = partial(_checkpatch_file, kernels.source() / "scripts/checkpatch.pl")
+def _in_parallel(check: Callable[[str], str], names: list[str]) -> str:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return "".join(pool.map(check, _tracked("*.[ch]")))
+        return "".join(pool.map(check, names))
 
 
-def _compiler(name: str) -> str:
-    kernel = kernels.get(name)
-    folder = image.BUILD / "lint" / name
-    shutil.rmtree(folder, ignore_errors=True)  # an object that is up to date draws no warning
-    printed = step(f"  building for {kernel.release}",
-                   [*image.module_command(kernel, folder), "-s", "-Otarget", "W=1", "C=1"])
-    warnings = re.findall(r"^.*\b(?:warning|error)\b.*\n", printed, re.M | re.I)
-    foreign = (str(kernel.root), str(kernels.source()), "./")
-    return "".join(dict.fromkeys(line for line in warnings if not line.startswith(foreign)))
+def _checkpatch() -> str:
+    return _in_parallel(partial(_checkpatch_file, kernels.source() / "scripts/checkpatch.pl"),
+                        _tracked("*.[ch]"))
+
+
+def _sparse() -> str:
+    """With the flags of Debian's 6.12, since the newest headers are beyond Debian's sparse."""
+    kernel = kernels.get("6.12")
+    printed = step("  building, to learn kbuild's flags",
+                   image.module_command(kernel, "-s", "C=2", "CHECK=echo sparse"))
+    command = re.findall(r"^(sparse .*) \S+/ib_conn\.c$", printed, re.M)[0].split()
+    # That kernel lacks these options, but its headers have all that the test code needs.
+    command += [f"-DCONFIG_{option}=1" for option in TEST_OPTIONS] + [f"-I{ROOT}/net/rds"]
+    findings = _in_parallel(lambda name: _findings([*command, ROOT / name], kernel.build),
+                            _tracked("net/*.c", "tests/kunit/*.c"))
+    return "".join(line for line in dict.fromkeys(findings.splitlines(keepends=True))
+                   if not line.startswith((str(kernel.root), "./")) and ": note: " not in line)
 
 
 def _kernel_doc() -> str:
     files = [name for name in _tracked("*.[ch]") if name.startswith(KERNEL_CODE)]
-    return _findings([kernels.source() / "scripts/kernel-doc", "-none", *files])
+    return _findings([sys.executable, "-B", kernels.source() / "scripts/kernel-doc", "-none",
+                      *files])
 
 
-def _flake8() -> str:
-    return _findings(["/usr/bin/flake8", *_tracked("*.py")])
+def _clang_tidy_file(name: str) -> str:
+    done = subprocess.run(
+        ["clang-tidy-22", "--quiet", name, "--", "-std=gnu23", "-D_GNU_SOURCE",
+         "-D__SANE_USERSPACE_TYPES__", "-Wall", "-Wextra", "-Itests/fuzz/shim", "-Inet/rds"],
+        cwd=ROOT, capture_output=True, text=True, check=False)
+    return done.stdout + done.stderr if done.returncode else ""
+
+
+def _clang_tidy() -> str:
+    return _in_parallel(_clang_tidy_file,
+                        [name for name in _tracked("*.c") if not name.startswith(KERNEL_CODE)])
+
+
+def _ruff() -> str:
+    return _findings([conda("ruff") / "ruff", "check", "--quiet", *_tracked("*.py")])
 
 
 def _mypy() -> str:
@@ -98,13 +121,13 @@ def _shellcheck() -> str:
 
 
 CHECKERS: dict[str, Callable[[], str]] = {
-    "flake8": _flake8,
+    "ruff": _ruff,
     "mypy": _mypy,
     "shellcheck": _shellcheck,
     "kernel-doc": _kernel_doc,
     "checkpatch": _checkpatch,
-    "sparse and W=1 on Debian's 6.12": partial(_compiler, "6.12"),
-    "sparse and W=1 on the debug kernel": partial(_compiler, "debug"),
+    "clang-tidy": _clang_tidy,
+    "sparse": _sparse,
 }
 
 

@@ -2,7 +2,9 @@
 """Traffic in the background, of which rds-bench checks every byte."""
 import itertools
 import json
+import signal
 
+from .guest import Op, Sys
 from .host import Host
 from .system import LabError
 
@@ -34,7 +36,7 @@ class Load:
         return result
 
     def finish(self) -> dict[str, float]:
-        self.hosts[0].shell.try_run(f"kill {self._client}")
+        self.hosts[0].shell.ask(Op.CALL, Sys.KILL, self._client, signal.SIGTERM)
         return self.wait()
 
     def kill(self) -> None:

@@ -8,7 +8,6 @@ from . import cluster
 from .host import Host, check_memory, until
 from .load import Load
 from .system import say
-from .testing import Report
 
 MOST_LOADS = 4
 SECONDS_PER_RELOAD = 18
@@ -112,19 +111,18 @@ def _dismantle(hosts: list[Host]) -> None:
     for host in hosts:
         host.check_idle()
         host.dismantle()
+        host.check_lockdep()
     check_memory(hosts)
 
 
 def run(seconds: int, seed: int) -> None:
-    report = Report()
     with cluster.boot(["debug"] * 3, cpus=2) as hosts:
         for host in hosts:
             host.add_device("rxe")
             host.load("ours")
-        report.attempt("soak/mix", lambda: Soak(hosts, seed).mix(seconds))
+        Soak(hosts, seed).mix(seconds)
         for host in hosts:
             host.tidy()
-        report.attempt("soak/reloads", lambda: reload_under_fire(
-            hosts[0], hosts[1:], max(1, seconds // SECONDS_PER_RELOAD)))
-        report.attempt("soak/leaves_nothing", lambda: _dismantle(hosts))
-    report.close()
+        reload_under_fire(hosts[0], hosts[1:], max(1, seconds // SECONDS_PER_RELOAD))
+        _dismantle(hosts)
+    say("the soak has passed, and has left nothing behind")

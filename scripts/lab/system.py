@@ -1,16 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
 """The machine that runs the lab: its packages, its cache and its commands."""
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rds-fastreg"
 JOBS = f"-j{os.cpu_count()}"
+CC = os.environ.get("CC", "gcc")  # GCC 16, for programs and for the kernels that the lab builds
+SUDO = ["sudo"] if os.geteuid() else []
 PROGRESS_SECONDS = 20
 
 Command = Sequence[str | Path]
@@ -21,7 +25,7 @@ class LabError(Exception):
 
 
 def say(text: str) -> None:
-    """Report progress as a KTAP comment, so that it may stand among results."""
+    """Report progress, marked so that it stands apart from results."""
     for line in text.splitlines():
         print(f"# {line}", flush=True)
 
@@ -54,12 +58,12 @@ def step(title: str, command: Command, cwd: Path | None = None) -> str:
 
 
 def as_root(command: list[str]) -> None:
-    prefix = ["sudo"] if os.geteuid() else []
-    if subprocess.run([*prefix, "env", "DEBIAN_FRONTEND=noninteractive", *command],
+    if subprocess.run([*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", *command],
                       stdout=subprocess.DEVNULL).returncode:
         raise LabError(f"failed: {' '.join(command)}")
 
 
+@cache
 def refresh_package_lists() -> None:
     say("updating Debian's package lists")
     as_root(["apt-get", "update"])
@@ -76,26 +80,29 @@ def install(packages: Sequence[str]) -> None:
         as_root(["apt-get", "install", "-y", "--no-install-recommends", *missing])
 
 
-def backports() -> list[str]:
-    """Return options that point apt at Debian's backports, and leave the machine's own lists be."""
-    mirrors = output(["apt-get", "indextargets", "--format", "$(REPO_URI)",
-                      "Codename: bookworm", "Origin: Debian"]).split()
-    if not mirrors:
-        raise LabError("the lab needs Debian 12 among the package sources")
-    folder = CACHE / "backports"
-    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-    (folder / "sources.list").write_text(f"deb {mirrors[0]} bookworm-backports main\n")
-    options = [f"-oDir::Etc::SourceList={folder}/sources.list", "-oDir::Etc::SourceParts=-",
-               f"-oDir::State::Lists={folder}/lists", f"-oDir::Cache={folder}"]
-    step("fetching the list of Debian's backports", ["apt-get", *options, "update"])
-    return options
+def require_gcc_16() -> None:
+    install(["make"])
+    output(["make", "-s", "-f", ROOT / "scripts/user-space.mk", f"CC={CC}", "check-compiler"])
 
 
-def unpack(packages: Sequence[str], target: Path, apt_options: Sequence[str] = ()) -> None:
-    """Put the files of Debian packages under target, without installing them."""
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        step(f"downloading {' '.join(packages)}",
-             ["apt-get", *apt_options, "download", *packages], Path(folder))
-        for deb in sorted(Path(folder).glob("*.deb")):
-            step(f"unpacking {deb.name}", ["dpkg-deb", "-x", deb, target])
+def cached(name: str, recipe: str, make: Callable[[Path], object]) -> Path:
+    """Return a folder of the cache, made afresh unless it is whole and from the same recipe."""
+    folder = CACHE / name
+    stamp = folder / "ready"
+    if not stamp.exists() or stamp.read_text() != recipe:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        make(folder)
+        stamp.write_text(recipe)
+    return folder
+
+
+def conda(package: str) -> Path:
+    """Return the folder of programs of a conda-forge package, for what Debian does not have."""
+    def create(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise LabError(f"{package} comes from conda-forge: install micromamba")
+        step(f"installing {package} from conda-forge",
+             ["micromamba", "create", "-y", "-p", folder / "env", "--override-channels",
+              "-c", "conda-forge", package])
+    return cached(f"conda/{package.partition('=')[0]}", package, create) / "env/bin"

@@ -71,9 +71,9 @@ static void failed_mapping_keeps_the_mr(struct kunit *test)
 
 	mr_set_limit(f->small, 1);
 	arm(RDS_IB_FAULT_MAP, 0);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, test->param_value), -ENOMEM);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), -ENOMEM);
 	KUNIT_EXPECT_EQ(test, f->small->counts[RDS_IB_MR_CLEAN], 1);
-	expect_working_pool(test, test->param_value);
+	expect_working_pool(test, mr_backend(test));
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_alloc), 1);
 }
 
@@ -346,6 +346,8 @@ static void random_steps_keep_the_books(struct kunit *test)
 	KUNIT_EXPECT_GT(test, mr_counted(f, fmr_registrations), 0);
 	KUNIT_EXPECT_GT(test, mr_counted(f, loopback_builds), 1);
 }
+
+KUNIT_ARRAY_PARAM_DESC(mr_backend, mr_backend_cases, name);
 
 static struct kunit_case mr_fault_tests[] = {
 	KUNIT_CASE_PARAM(failed_mapping_keeps_the_mr, mr_backend_gen_params),

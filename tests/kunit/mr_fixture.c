@@ -18,13 +18,10 @@
 /* A fault that another thread has armed may hit a write. */
 #define WRITE_TRIES	8
 
-const void *mr_backend_gen_params(const void *prev, char *desc)
-{
-	if (prev == &rds_ib_fmr_backend)
-		return NULL;
-	strscpy(desc, prev ? "fmr" : "frmr", KUNIT_PARAM_DESC_SIZE);
-	return prev ? &rds_ib_fmr_backend : &rds_ib_frmr_backend;
-}
+const struct mr_backend_case mr_backend_cases[] = {
+	{ "frmr", &rds_ib_frmr_backend },
+	{ "fmr", &rds_ib_fmr_backend },
+};
 
 static void unpin_and_free(struct scatterlist *sg, unsigned int nr_pages)
 {

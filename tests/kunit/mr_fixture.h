@@ -42,7 +42,19 @@ struct mr_fixture {
 
 int mr_fixture_init(struct kunit *test);
 void mr_fixture_exit(struct kunit *test);
-const void *mr_backend_gen_params(const void *prev, char *desc);
+
+/* The parameters of a case that runs once with each backend */
+extern const struct mr_backend_case {
+	const char *name;
+	const struct rds_ib_mr_backend *backend;
+} mr_backend_cases[2];
+
+static inline const struct rds_ib_mr_backend *mr_backend(struct kunit *test)
+{
+	const struct mr_backend_case *param = test->param_value;
+
+	return param->backend;
+}
 
 /* None of these ends the case, so any thread that uses the case's mm may call them. */
 struct scatterlist *mr_pin(unsigned long addr, unsigned int nr_pages);

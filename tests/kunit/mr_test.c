@@ -13,7 +13,7 @@ static void key_lives_until_the_flush(struct kunit *test)
 	struct mr_region *region = f->regions;
 	struct rds_ib_mr *mr;
 
-	KUNIT_ASSERT_EQ(test, mr_register(f, region, test->param_value, 0, PAGE_SIZE + 1), 0);
+	KUNIT_ASSERT_EQ(test, mr_register(f, region, mr_backend(test), 0, PAGE_SIZE + 1), 0);
 	mr = region->mr;
 	mr_settle(region);
 	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_USED);
@@ -39,7 +39,7 @@ static void urgent_flush_spares_lazy_releases(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 
 	for (int i = 0; i < 2; i++) {
-		KUNIT_ASSERT_EQ(test, mr_register_small(f, i, test->param_value), 0);
+		KUNIT_ASSERT_EQ(test, mr_register_small(f, i, mr_backend(test)), 0);
 		mr_settle(&f->regions[i]);
 	}
 	mr_release(&f->regions[0], false);
@@ -54,7 +54,7 @@ static void expect_bounds(struct kunit *test, struct mr_region *region, u32 offs
 {
 	struct mr_fixture *f = test->priv;
 
-	KUNIT_ASSERT_EQ(test, mr_register(f, region, test->param_value, PAGE_SIZE + offset, len),
+	KUNIT_ASSERT_EQ(test, mr_register(f, region, mr_backend(test), PAGE_SIZE + offset, len),
 			0);
 	mr_settle(region);
 	KUNIT_EXPECT_TRUE_MSG(test, mr_write_lands(f, region, 0, 1), "length %u", len);
@@ -75,7 +75,7 @@ static void bounds_are_exact(struct kunit *test)
 
 static void length_chooses_the_pool(struct kunit *test)
 {
-	const struct rds_ib_mr_backend *backend = test->param_value;
+	const struct rds_ib_mr_backend *backend = mr_backend(test);
 	struct mr_fixture *f = test->priv;
 	struct mr_region *regions = f->regions;
 
@@ -96,7 +96,7 @@ static void fill_pool(struct kunit *test, u32 limit)
 
 	mr_set_limit(f->small, limit);
 	for (int i = 0; i < limit; i++)
-		KUNIT_ASSERT_EQ(test, mr_register_small(f, i, test->param_value), 0);
+		KUNIT_ASSERT_EQ(test, mr_register_small(f, i, mr_backend(test)), 0);
 }
 
 static void clean_list_is_first_in_first_out(struct kunit *test)
@@ -124,15 +124,15 @@ static void limit_is_hard(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 
 	fill_pool(test, 3);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, test->param_value), -EAGAIN);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), -EAGAIN);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_pool_depleted), 1);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 3);
 
 	/* A revoked MR is still its holder's. A released one is flushed to make room. */
 	rds_ib_mr_revoke(f->regions[0].mr, false);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, test->param_value), -EAGAIN);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), -EAGAIN);
 	mr_release(&f->regions[1], false);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, test->param_value), 0);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), 0);
 	mr_settle(&f->regions[3]);
 	KUNIT_EXPECT_EQ(test, f->small->total, 3);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[3]));
@@ -141,7 +141,7 @@ static void limit_is_hard(struct kunit *test)
 
 static void only_an_fmr_wears_out(struct kunit *test)
 {
-	int worn = test->param_value == &rds_ib_fmr_backend;
+	int worn = mr_backend(test) == &rds_ib_fmr_backend;
 	struct mr_fixture *f = test->priv;
 
 	for (int i = 0; i < rds_ib_fmr_backend.max_remaps; i++) {
@@ -162,7 +162,7 @@ static void revoked_mr_waits_for_its_holder(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 	struct rds_ib_mr *mr;
 
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, test->param_value), 0);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
 	mr = f->regions[0].mr;
 	rds_ib_mr_revoke(mr, false);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_FREE);
@@ -288,6 +288,8 @@ static void cq_dispatches_by_range(struct kunit *test)
 					    i < counting.cq.ranges[kind].count ? 1 : 0,
 					    "kind %d, index %u", kind, i);
 }
+
+KUNIT_ARRAY_PARAM_DESC(mr_backend, mr_backend_cases, name);
 
 static struct kunit_case mr_tests[] = {
 	KUNIT_CASE_PARAM(key_lives_until_the_flush, mr_backend_gen_params),

@@ -8,12 +8,12 @@ import shutil
 import time
 from contextlib import suppress
 from itertools import cycle
+from pathlib import Path
 
 from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import OTHERS_LEAKS, OTHERS_SPLATS, until
 from lab.system import LabError, step
-from lab.testing import SUITES
 from rds import (FENCE, INVALIDATE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, SILENT, WRITE,
                  connected, control)
 from test_malformed import PORT
@@ -28,7 +28,7 @@ def with_stock(hosts, fabric="rxe", parameters=""):
         host.load("stock", parameters)
 
 
-def socket_layer_leaks_pins():
+def test_socket_layer_leaks_pins():
     with cluster.boot(["debug", "6.12"]) as (a, b):
         with_stock((a, b))
         owner, _ = connected(a, b)
@@ -43,7 +43,7 @@ def socket_layer_leaks_pins():
         assert a.pinned_pages() >= 5
 
 
-def rxe_stops_at_a_retransmitted_fence():
+def test_rxe_stops_at_a_retransmitted_fence():
     with cluster.boot(["6.12"] * 2) as (a, b):
         with_stock((a, b), parameters="rds_ib_retry_count=7")
         owner, user = connected(a, b)
@@ -59,7 +59,7 @@ def rxe_stops_at_a_retransmitted_fence():
         assert not b.counters()["conn_reset"]
 
 
-def rxe_finishes_a_packet_after_the_invalidation():
+def test_rxe_finishes_a_packet_after_the_invalidation():
     """Each round costs its connection, and stock reconnects slowly, so the lanes take turns."""
     with cluster.boot(["6.12"] * 2, cpus=2) as (a, b):
         with_stock((a, b))
@@ -80,7 +80,7 @@ def rxe_finishes_a_packet_after_the_invalidation():
         until("a packet lands late", one_page_changes, 600)
 
 
-def older_rxe_crashes_at_a_disconnect():
+def test_older_rxe_crashes_at_a_disconnect():
     """Between RDMA programs, whose receiver hangs up in the middle of a stream."""
     with suppress(LabError), cluster.boot(["older"] * 2, cpus=2) as (a, b):
         a.run("/sbin/modprobe -a udp_tunnel ip6_udp_tunnel; "
@@ -105,7 +105,7 @@ def request_for_ever(client, server):
                      "-e sh -c \"cat /tmp/request; cat\"; done'")
 
 
-def siw_trips_lockdep():
+def test_siw_trips_lockdep():
     """Stock refuses iWARP peers, but it listens for them."""
     with cluster.boot(["debug", "6.12"], cpus=2) as (a, b):
         with_stock([a], "siw")
@@ -117,10 +117,10 @@ def siw_trips_lockdep():
         until("lockdep reports", reported, 100)
 
 
-def closing_iwarp_listener_leaks_waiting_requests():
-    folder = image.BUILD / "slow_listener"
-    shutil.copytree(SUITES / "slow_listener", folder, dirs_exist_ok=True)
-    step("building a listener", ["make", "-C", kernels.get("debug").build, f"M={folder}"])
+def test_closing_iwarp_listener_leaks_waiting_requests():
+    debug, folder = kernels.get("debug"), image.BUILD / "slow_listener"
+    shutil.copytree(Path(__file__).with_name("slow_listener"), folder, dirs_exist_ok=True)
+    step("building a listener", debug.make("-C", debug.build, f"M={folder}"))
     with cluster.boot(["debug", "6.12"]) as (a, b):
         a.add_device("siw")
         a.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
@@ -133,7 +133,7 @@ def closing_iwarp_listener_leaks_waiting_requests():
             sleep 5; echo scan >kmemleak; echo scan >kmemleak; cat kmemleak"""))
 
 
-def siw_drops_its_listener_at_an_early_close():
+def test_siw_drops_its_listener_at_an_early_close():
     with cluster.boot(["6.12"] * 2) as (a, b):
         def listens():
             return f":{PORT:04X} 00000000:0000 0A" in a.shell.read("/proc/net/tcp")
@@ -145,9 +145,14 @@ def siw_drops_its_listener_at_an_early_close():
         until("the port is closed", lambda: not listens(), 5)
 
 
-def checks():
-    return [(check.__name__, check) for check in (
-        socket_layer_leaks_pins, rxe_stops_at_a_retransmitted_fence,
-        rxe_finishes_a_packet_after_the_invalidation, older_rxe_crashes_at_a_disconnect,
-        siw_drops_its_listener_at_an_early_close, siw_trips_lockdep,
-        closing_iwarp_listener_leaks_waiting_requests)]
+def test_rxe_frees_packets_with_interrupts_off():
+    """A refused key fails the owner's QP while the rest of the WRITE is still arriving."""
+    with suppress(LabError), cluster.boot(["debug", "newest"], cpus=2, page_pool=True) as (a, b):
+        with_stock((a, b))
+        for tos in range(20):
+            _, user = connected(a, b, tos=tos)
+            user.rdma(0x7fffff01, user.buffer(256 * KIB), WRITE)
+            time.sleep(0.5)
+            if "kernel/softirq.c" in a.log():
+                break
+    assert "kernel/softirq.c" in a.log() and "page_pool_put" in a.log()

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """AF_RDS sockets and memory in a guest, driven from the host."""
+import ctypes
 import errno
 import itertools
-import os
 import socket
 import struct
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+import pytest
 
 from lab.guest import Op, Sys, words
 from lab.host import DEBUGFS, SOL_RDS, until
@@ -20,9 +22,13 @@ RDMA_ARGS, RDMA_DEST, RDMA_MAP, RDMA_STATUS, CONG_UPDATE, FADD, CSWP, MASKED_FAD
 WRITE, FENCE, INVALIDATE, USE_ONCE, NOTIFY, SILENT = 1, 2, 4, 8, 0x20, 0x40
 SUCCESS, REMOTE_ERROR, CANCELED, DROPPED, OTHER_ERROR = range(5)
 SIOCRDSSETTOS = 0x89e0
+CONTROL_ROOM = 1024
 SYSCTL = "/proc/sys/net/rds/ib"
 BACKENDS = ("frmr", "fmr")
 SHORT_SENDS = "u8 4 0xff at 28"  # for Host.drop(): the opcode of RoCE's one-packet SEND
+TRACING = "/sys/kernel/tracing"
+
+core, needs, parametrize = pytest.mark.core, pytest.mark.needs, pytest.mark.parametrize
 
 _seeds = itertools.count(1)
 _lanes = itertools.cycle(range(1, 256))
@@ -35,12 +41,19 @@ def fresh_lane():
 
 @contextmanager
 def raises(*codes):
-    try:
+    with pytest.raises(OSError) as caught:  # noqa: PT011 (the number is checked below)
         yield
-    except OSError as error:
-        assert error.errno in codes, error
-    else:
-        raise AssertionError(f"no {os.strerror(codes[0])}")
+    assert caught.value.errno in codes
+
+
+class Header(ctypes.Structure):
+    """A struct msghdr of a 64-bit guest, followed by its one iovec and its address."""
+    _fields_ = (("name", ctypes.c_uint64), ("namelen", ctypes.c_uint32),
+                ("iov", ctypes.c_uint64), ("iovlen", ctypes.c_uint64),
+                ("control", ctypes.c_uint64), ("controllen", ctypes.c_uint64),
+                ("flags", ctypes.c_int32),
+                ("iov_base", ctypes.c_uint64), ("iov_len", ctypes.c_uint64),
+                ("address", ctypes.c_uint8 * 32))
 
 
 @dataclass
@@ -108,24 +121,34 @@ def sockaddr(ip, port):
         ">H4x16s", port, socket.inet_pton(socket.AF_INET6, ip)) + struct.pack("<I", scope)
 
 
+def port_of(name):
+    return int.from_bytes(name[2:4], "big")
+
+
 class Socket:
     def __init__(self, host, tos=0, ip=None, buffers=4 * MIB, process=0, transport=0):
         self.host, self.agent, self.ip = host, host.agents[process], ip or host.address
         self.peer = None
         self._messages, self._statuses = [], []
         self.fd = self.agent.call(Sys.SOCKET, socket.AF_RDS, socket.SOCK_SEQPACKET, 0)
-        self.option(TRANSPORT, struct.pack("i", transport))
+        self._queue_option(SOL_RDS, TRANSPORT, struct.pack("i", transport))
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF) if buffers else ():
-            self.option(option, struct.pack("i", buffers), socket.SOL_SOCKET)
+            self._queue_option(socket.SOL_SOCKET, option, struct.pack("i", buffers))
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
-            self.option(option, struct.pack("qq", 20, 0), socket.SOL_SOCKET)
+            self._queue_option(socket.SOL_SOCKET, option, struct.pack("qq", 20, 0))
         if tos:
-            self.agent.call(Sys.IOCTL, self.fd, SIOCRDSSETTOS, self.agent.place(bytes([tos])))
+            self.agent.queue(Op.CALL, Sys.IOCTL, self.fd, SIOCRDSSETTOS,
+                             self.agent.place(bytes([tos])))
         name = sockaddr(self.ip, 0)
         place = self.agent.place(name + struct.pack("i", len(name)))
-        self.agent.call(Sys.BIND, self.fd, place, len(name))
-        self.agent.call(Sys.GETSOCKNAME, self.fd, place, place + len(name))
-        self.port = int.from_bytes(self.agent.peek(place + 2, 2), "big")
+        self.agent.queue(Op.CALL, Sys.BIND, self.fd, place, len(name))
+        _, bound = self.agent.call_and_peek(place, len(name), Sys.GETSOCKNAME, self.fd, place,
+                                            place + len(name))
+        self.port = port_of(bound)
+
+    def _queue_option(self, level, name, value):
+        self.agent.queue(Op.CALL, Sys.SETSOCKOPT, self.fd, level, name, self.agent.place(value),
+                         len(value))
 
     @property
     def name(self):
@@ -141,17 +164,20 @@ class Socket:
         """New memory, filled with a pattern of its own."""
         return Buffer(self.agent, self.agent.allocate(size + offset + 1) + offset, size).fill()
 
+    def _place_header(self, name, address, size, controls):
+        base = self.agent.reserve(ctypes.sizeof(Header) + len(controls))
+        header = Header(name=base + Header.address.offset, namelen=len(name),
+                        iov=base + Header.iov_base.offset, iovlen=1,
+                        control=base + ctypes.sizeof(Header), controllen=len(controls),
+                        iov_base=address, iov_len=size, address=tuple(name))
+        self.agent.queue(Op.POKE, base, data=bytes(header) + controls)
+        return base
+
     def header(self, payload=b"", controls=b"", to=None):
         """Lay out a struct msghdr in the guest, and return its address."""
-        name = to or self.peer.name
-        inline = payload if isinstance(payload, bytes) else b""
-        base = self.agent.reserve(104 + len(controls) + len(inline))
-        vector = ((base + 104 + len(controls), len(inline)) if isinstance(payload, bytes)
-                  else (payload.address, payload.size))
-        self.agent.ask(Op.POKE, base, data=words(
-            [base + 72, len(name), base + 56, 1, base + 104, len(controls), 0, *vector], 9)
-            + name.ljust(32, b"\0") + controls + inline)
-        return base
+        if isinstance(payload, bytes):
+            payload = Buffer(self.agent, self.agent.place(payload), len(payload))
+        return self._place_header(to or self.peer.name, payload.address, payload.size, controls)
 
     def send(self, payload=b"", controls=b"", to=None, flags=0):
         return self.agent.call(Sys.SENDMSG, self.fd, self.header(payload, controls, to), flags)
@@ -170,23 +196,20 @@ class Socket:
 
     def drain(self, count, flags=0):
         """Receive until a call fails, and return how many did not."""
-        header = self.agent.reserve(72)
-        self.agent.ask(Op.POKE, header, data=words([0, 0, header + 56, 1, 0, 0, 0, header, 0], 9))
+        header = self._place_header(b"", self.agent.inbox, 0, b"")
         return len(self.repeat(count, (Sys.RECVMSG, self.fd, header, flags))[1])
 
     def next(self, room=MIB, flags=0, into=None):
         """One recvmsg: a message or some notifications."""
         agent = self.agent
         into = agent.inbox if into is None else into
-        base = agent.reserve(104 + 1024)
-        agent.ask(Op.POKE, base, data=words(
-            [base + 72, 28, base + 56, 1, base + 104, 1024, 0, into, room], 13))
-        length = agent.call(Sys.RECVMSG, self.fd, base, flags)
-        raw = agent.peek(base, 104 + 1024)
-        size, flags = struct.unpack_from("Qi", raw, 40)
-        got = Received(length, flags, Buffer(agent, into, min(length, room)),
-                       int.from_bytes(raw[74:76], "big"))
-        controls = raw[104:104 + size]
+        base = self._place_header(bytes(28), into, room, bytes(CONTROL_ROOM))
+        length, raw = agent.call_and_peek(base, ctypes.sizeof(Header) + CONTROL_ROOM,
+                                          Sys.RECVMSG, self.fd, base, flags)
+        header = Header.from_buffer_copy(raw)
+        got = Received(length, header.flags, Buffer(agent, into, min(length, room)),
+                       port_of(header.address))
+        controls = raw[ctypes.sizeof(Header):][:header.controllen]
         while controls:
             size, _, kind, value = struct.unpack_from("QiiQ", controls)
             if kind == RDMA_STATUS:
@@ -287,9 +310,12 @@ class Socket:
         if status == SUCCESS:
             assert self.peer.receive().data == b"done"
         self.round_trip()
-        # An iWARP peer ends the connection without saying why.
         assert token == 9
-        assert status in (SUCCESS, REMOTE_ERROR) or self.host.fabric == "siw", status
+        if status == DROPPED and self.host.fabric == "siw":
+            # An iWARP peer ends the connection without saying why, but it knows.
+            assert connection(self.peer.host, self.host)["last_drop"] == "key_misused"
+        else:
+            assert status in (SUCCESS, REMOTE_ERROR)
         return status != SUCCESS
 
     def atomic(self, kind, cookie, result, *operands, flags=NOTIFY, offset=0, token=0):
@@ -343,11 +369,15 @@ def tracing(host, *events, on=None):
 
     With a connection's row, leave out the work of other QPs: earlier cases' lanes may be busy.
     """
-    folder, hits = "/sys/kernel/tracing", []
-    host.run(f"cd {folder}; echo >trace; echo {' '.join(events)} >set_event")
-    host.undo.callback(host.run, f"echo >{folder}/set_event")
+    hits = []
+    host.shell.write(f"{TRACING}/trace", b"")
+    host.undo.callback(host.shell.write, f"{TRACING}/set_event", b"")
+    host.shell.write(f"{TRACING}/set_event", " ".join(events))
     yield hits
-    for line in host.run(f"cd {folder}; echo >set_event; grep -v '^#' trace || true").splitlines():
+    host.shell.write(f"{TRACING}/set_event", b"")
+    for line in host.shell.read(f"{TRACING}/trace").splitlines():
+        if line.startswith("#"):
+            continue
         head, event, details = line.split(": ", 2)
         hit = dict(word.split("=") for word in details.split())
         if not on or hit.get("qp") in (None, on["qp"]):
@@ -376,9 +406,9 @@ def replace_device(host):
 def inject(host, fault, times=1, skip=0, probability=100):
     """Make a fault point of the module fail."""
     folder = f"{DEBUGFS}/fail_{fault}"
-    host.run(f"cd {folder}; echo {skip + 1} >space; echo {times} >times; "
-             f"echo {probability} >probability")
-    host.undo.callback(host.shell.try_run, f"echo 0 >{folder}/probability")
+    for name, value in (("space", skip + 1), ("times", times), ("probability", probability)):
+        host.shell.write(f"{folder}/{name}", value)
+    host.undo.callback(host.restore, f"{folder}/probability", 0)
 
 
 def has_struck(host, fault):

@@ -3,9 +3,8 @@
 import struct
 
 from lab.host import until
-from lab.testing import case
 from rds import (BACKENDS, CSWP, DROPPED, FADD, MASKED_CSWP, MASKED_FADD, NOTIFY, OTHER_ERROR,
-                 RECVERR, SILENT, SUCCESS, connected, reset)
+                 RECVERR, SILENT, SUCCESS, connected, core, needs, parametrize, reset)
 
 
 def counter(a, b, backend="frmr"):
@@ -14,8 +13,10 @@ def counter(a, b, backend="frmr"):
     return owner, user, word, owner.share(word, backend=backend), user.buffer(8)
 
 
-@case("ours roce", backend=BACKENDS)
-def add_and_swap(a, b, backend):
+@core
+@needs("ours roce")
+@parametrize("backend", BACKENDS)
+def test_add_and_swap(a, b, backend):
     owner, user, word, cookie, old = counter(a, b, backend)
     for kind, operands, before, after in (
             (FADD, (2,), 40, 42), (CSWP, (41, 7), 42, 42), (CSWP, (42, 7), 42, 7),
@@ -27,8 +28,9 @@ def add_and_swap(a, b, backend):
     assert user.status() == (0, SUCCESS) and word.words() == (10,) and owner.has_nothing()
 
 
-@case("ours")
-def what_the_device_cannot_do_gets_one_error(a, b):
+@core
+@needs("ours")
+def test_what_the_device_cannot_do_gets_one_error(a, b):
     owner, user, word, cookie, old = counter(a, b)
     user.option(RECVERR, struct.pack("i", 1))
     user.atomic(MASKED_FADD, cookie, old, 1, 0x80, token=0)
@@ -39,8 +41,8 @@ def what_the_device_cannot_do_gets_one_error(a, b):
     assert word.words() == (40,) and old.is_intact() and user.has_nothing()
 
 
-@case("ours roce")
-def never_applied_twice(a, b):
+@needs("ours roce")
+def test_never_applied_twice(a, b):
     owner, user, word, cookie, old = counter(a, b)
     user.atomic(FADD, cookie, old, 0)
     assert user.status() == (0, SUCCESS) and owner.receive().data == b"done"

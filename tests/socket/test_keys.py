@@ -1,18 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """The promises of docs/memory-registration.md, in its order."""
 import errno
-import statistics
 import time
 
 from lab.guest import Op, Sys, words
 from lab.host import SOL_RDS, until
 from lab.load import Load
-from lab.testing import case
 from rds import (BACKENDS, CANCEL_SENT_TO, DROPPED, FREE_MR, GET_MR, INVALIDATE, KIB, MIB, NOTIFY,
                  PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Socket,
-                 connected, connection, control, counting, eventually, flows, fresh_lane,
-                 has_struck, inject, pair, pool, raises, reload, replace_device, reset, settle,
-                 sockaddr, tracing)
+                 connected, connection, control, core, counting, eventually, flows, fresh_lane,
+                 has_struck, inject, needs, pair, parametrize, pool, raises, reload, replace_device,
+                 reset, settle, sockaddr, tracing)
 from test_rdma import largest
 
 
@@ -35,8 +33,9 @@ def register_many(owner, count, buffer, backend="fmr", free=None):
     return cookies, reply
 
 
-@case("ours full", backend=BACKENDS)
-def exact_bounds(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_exact_bounds(a, b, backend):
     owner, user = connected(a, b)
     for size, offset in ((1, 0), (1, 4095), (PAGE, 1), (8 * KIB, 4095), (largest(a), 1)):
         guarded = owner.buffer(size + 2 * PAGE, offset)
@@ -49,8 +48,9 @@ def exact_bounds(a, b, backend):
     assert user.is_refused(cookie, size=2, offset=size - 1, flags=0)
 
 
-@case("ours full", backend=BACKENDS)
-def unaligned_8k_comes_from_the_8k_pool(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_unaligned_8k_comes_from_the_8k_pool(a, b, backend):
     owner, _ = connected(a, b)
     for size, name in ((8 * KIB, "8k"), (8 * KIB + 1, "1m")):
         with counting(a) as grown:
@@ -69,62 +69,59 @@ def shared(a, b, backend, flags=0, process=0):
     return owner, user, target, cookie
 
 
-def dead_on_return(way):
-    def test(a, b, backend):
-        long_grace(a)
-        owner, user, target, cookie = shared(a, b, backend, process=1)
-        assert a.pinned_pages() == 3
-        way(owner, cookie)
-        assert a.pinned_pages() == 0
-        assert user.is_refused(cookie)
-    test.__name__ = f"dead_on_return_from_{way.__name__}"
-    case("ours full", backend=BACKENDS)(test)
-
-
-@dead_on_return
-def invalidate(owner, cookie):
-    owner.free_mr(cookie, INVALIDATE)
-
-
-@dead_on_return
-def cookie_0(owner, cookie):
+def free_then_flush(owner, cookie):
     owner.free_mr(cookie)
     owner.free_mr(0)
 
 
-@dead_on_return
-def close(owner, cookie):
-    owner.close()
+WAYS_TO_KILL = {
+    "invalidate": lambda owner, cookie: owner.free_mr(cookie, INVALIDATE),
+    "cookie_0": free_then_flush,
+    "close": lambda owner, _: owner.close(),
+    "process_exit": lambda owner, _: owner.agent.restart(),
+}
 
 
-@dead_on_return
-def process_exit(owner, cookie):
-    owner.agent.restart()
+@core
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+@parametrize("way", WAYS_TO_KILL)
+def test_dead_on_return(a, b, way, backend):
+    long_grace(a)
+    owner, user, _, cookie = shared(a, b, backend, process=1)
+    assert a.pinned_pages() == 3
+    WAYS_TO_KILL[way](owner, cookie)
+    assert a.pinned_pages() == 0
+    assert user.is_refused(cookie)
 
 
-@case("ours timed", backend=BACKENDS)
-def used_and_freed_keys_die_within_20_ms(a, b, backend):
+@needs("ours timed")
+@parametrize("backend", BACKENDS)
+def test_used_and_freed_keys_die_within_20_ms(a, b, backend):
     owner, user = connected(a, b)
-    lives = []
+    # The emulator translates code when it first runs.
+    owner.free_mr(owner.share(owner.buffer(PAGE), backend=backend), INVALIDATE)
     for flags in (USE_ONCE, 0) * 3:
         target = owner.buffer(PAGE)
         with tracing(a, "rds_ib_mr_register", "rds_ib_mr_release", "rds_ib_mr_dead",
                      "rds_ib_mr_unpin") as hits:
             cookie = owner.share(target, flags, backend)
+            stalled = a.seconds_stalled()
             assert user.can_write(cookie, target)
             if not flags:
                 owner.free_mr(cookie)
             time.sleep(0.05)
+            stalled = a.seconds_stalled() - stalled
+            until("it is unpinned", lambda: not a.pinned_pages())
         assert [(event[10:], int(hit["key"], 0)) for _, event, hit in hits] == [
             (event, cookie) for event in ("register", "release", "dead", "unpin")]
-        lives.append(hits[3][0] - hits[1][0])
+        assert hits[3][0] - hits[1][0] < 0.020 + stalled
         assert user.is_refused(cookie)
-    # The median, since the lab's host can stall a VM at any time
-    assert statistics.median(lives) < 0.020, lives
 
 
-@case("ours full", backend=BACKENDS)
-def grace_keeps_a_freed_key_alive(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_grace_keeps_a_freed_key_alive(a, b, backend):
     long_grace(a)
     owner, user, target, cookie = shared(a, b, backend)
     other = owner.get_mr(owner.buffer(1))
@@ -134,8 +131,10 @@ def grace_keeps_a_freed_key_alive(a, b, backend):
     assert user.can_write(cookie, target) and a.pinned_pages() == 3
 
 
-@case("ours full", backend=BACKENDS)
-def use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
+@core
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
     long_grace(a)
     owner, user, target, cookie = shared(a, b, backend, USE_ONCE | INVALIDATE)
     source = user.buffer(target.size)
@@ -148,8 +147,8 @@ def use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
     assert target.holds(source) and user.is_refused(cookie)
 
 
-@case("ours debug")
-def sustained_use_once_with_invalidate(a, b):
+@needs("ours debug")
+def test_sustained_use_once_with_invalidate(a, b):
     owner, user = connected(a, b)
     target, source = owner.buffer(PAGE), user.buffer(PAGE)
     args, _ = owner.region(target, USE_ONCE | INVALIDATE)
@@ -159,16 +158,18 @@ def sustained_use_once_with_invalidate(a, b):
     assert owner.drain(40) == 40 and a.pinned_pages() == 0 and target.holds(source)
 
 
-@case("ours full", backend=BACKENDS)
-def key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
     long_grace(a)
     owner, user = connected(a, b)
     owner.free_mr(owner.share(owner.buffer(PAGE), backend=backend), INVALIDATE)
     until("the ack releases it", lambda: not a.pinned_pages(), 2)
 
 
-@case("ours full", backend=BACKENDS)
-def close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
     long_grace(a)
     owner, _, _, _ = shared(a, b, backend)
     bystander, user = connected(a, b)
@@ -181,8 +182,8 @@ def close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
     assert user.is_refused(cookie) and target.is_intact()
 
 
-@case("ours full")
-def memory_stops_changing_under_a_writing_peer(a, b):
+@needs("ours full")
+def test_at_most_one_packet_lands_after_the_free(a, b):
     # A software device finishes the packet that it is copying: see docs/limits.md.
     pages_of_a_packet = {"rxe": 1, "siw": 4}[a.fabric]
     owner, user = connected(a, b)
@@ -198,10 +199,14 @@ def memory_stops_changing_under_a_writing_peer(a, b):
         assert target.changed_pages() <= pages_of_a_packet
 
 
-@case("ours full")
-def lasting_region_is_synced_without_the_socket_layer(a, b):
-    """It would hold the region meanwhile, and a free would miss it. It knows no other's keys."""
-    owner, user, target, cookie = shared(a, b, "frmr")
+@core
+@needs("our-a")
+def test_lasting_region_is_synced_without_the_socket_layer(a, b):
+    """It would hold the region meanwhile, and a free would miss it. It knows no other's keys.
+
+    A newer stock peer puts a second extension behind the one with the key.
+    """
+    _, user, target, cookie = shared(a, b, "frmr")
     other = Socket(a)
     with counting(a) as grown:
         user.rdma(cookie, user.buffer(target.size), WRITE, to=other.name)
@@ -209,8 +214,9 @@ def lasting_region_is_synced_without_the_socket_layer(a, b):
     assert grown["ib_dma_region_syncs"] == 1
 
 
-@case("ours full", backend=BACKENDS)
-def mappings_and_syncs_are_counted(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_mappings_and_syncs_are_counted(a, b, backend):
     owner, user = connected(a, b)
     owner.free_mr(owner.get_mr(owner.buffer(1)), INVALIDATE)
     target = owner.buffer(5 * PAGE)
@@ -223,8 +229,9 @@ def mappings_and_syncs_are_counted(a, b, backend):
     assert grown["ib_dma_region_maps"] == grown["ib_dma_region_unmaps"] == 1
 
 
-@case("ours debug", fault=("post", "flush"))
-def mr_is_destroyed_before_its_pages_go_if_invalidation_fails(a, b, fault):
+@needs("ours debug")
+@parametrize("fault", ("post", "flush"))
+def test_mr_is_destroyed_before_its_pages_go_if_invalidation_fails(a, b, fault):
     owner, user, target, cookie = shared(a, b, "fmr")
     with tracing(a, "rds_ib_mr_destroy", "rds_ib_mr_unpin") as hits:
         inject(a, fault)
@@ -237,8 +244,9 @@ def mr_is_destroyed_before_its_pages_go_if_invalidation_fails(a, b, fault):
     assert grown["ib_loopback_builds"] == 1
 
 
-@case("ours full roce", backend=BACKENDS)
-def key_works_in_a_payload_to_a_third_host_and_on_another_lane(a, b, c, backend):
+@needs("ours full roce")
+@parametrize("backend", BACKENDS)
+def test_key_works_in_a_payload_to_a_third_host_and_on_another_lane(a, b, c, backend):
     owner, _ = connected(a, b)
     others = [connected(a, c), connected(a, b, tos=fresh_lane())]
     b.cut()
@@ -253,8 +261,8 @@ def key_works_in_a_payload_to_a_third_host_and_on_another_lane(a, b, c, backend)
         assert user.can_write(user.receive().payload.words()[0], target)
 
 
-@case("ours full")
-def frame_waits_for_a_registration_made_for_another_connection(a, b):
+@needs("ours full")
+def test_frame_waits_for_a_registration_made_for_another_connection(a, b):
     owner, (messenger, user) = Socket(a), connected(a, b)
     target = owner.buffer(PAGE)
     args, cookie = owner.region(target)
@@ -270,8 +278,9 @@ def frame_waits_for_a_registration_made_for_another_connection(a, b):
         assert order == [key, 0] and user.can_write(key, target)
 
 
-@case("ours full", backend=BACKENDS)
-def held_key_survives_reconnects_and_delays_none(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_held_key_survives_reconnects_and_delays_none(a, b, backend):
     owner, user = connected(a, b)
     target = owner.buffer(8 * KIB)
     cookie = owner.share(target, backend=backend)
@@ -283,27 +292,34 @@ def held_key_survives_reconnects_and_delays_none(a, b, backend):
         assert user.can_write(cookie, target)
 
 
-@case("ours debug", when=("before", "after"))
-def key_survives_a_flushed_registration(a, b, when):
+@needs("ours debug")
+@parametrize("when", ("before", "after"))
+def test_key_survives_a_flushed_registration(a, b, when):
     owner, user = connected(a, b)
     owner.share(owner.buffer(1))
     target = owner.buffer(PAGE)
+
+    def some_are_replayed():
+        """A QP that fails just after the post may have done the registration, or not."""
+        with counting(a) as grown:
+            for _ in range(5):
+                user.round_trip()
+                inject(a, "flush", skip=int(when == "after"))
+                cookie = owner.share(target)
+                user.round_trip()
+                assert has_struck(a, "flush") and user.can_write(cookie, target)
+        return grown["ib_frmr_replayed"]
     with counting(a) as grown:
-        for _ in range(10):
-            user.round_trip()
-            inject(a, "flush", skip=int(when == "after"))
-            cookie = owner.share(target)
-            user.round_trip()
-            assert has_struck(a, "flush") and user.can_write(cookie, target)
-    assert grown["ib_frmr_replayed"] or when == "after"
+        until("a registration is flushed", some_are_replayed, 60)
     with counting(a) as freed:
         owner.close()
         until("they are destroyed", lambda: not pool(a, "8k")["drop"])
-    assert freed["ib_rdma_mr_8k_free"] >= grown["ib_frmr_replayed"]
+    assert freed["ib_rdma_mr_8k_free"] >= grown["ib_frmr_replayed"] > 0
 
 
-@case("ours full", backend=BACKENDS)
-def key_of_a_cancelled_message_works(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_key_of_a_cancelled_message_works(a, b, backend):
     owner, absent = pair(a, b, tos=fresh_lane())
     _, user = connected(a, a)
     target = owner.buffer(PAGE)
@@ -313,8 +329,9 @@ def key_of_a_cancelled_message_works(a, b, backend):
     assert user.can_write(cookie, target)
 
 
-@case("once", backend=BACKENDS)
-def key_is_not_reissued_within_65000(a, b, backend):
+@needs("once")
+@parametrize("backend", BACKENDS)
+def test_key_is_not_reissued_within_65000(a, b, backend):
     owner, user = connected(a, b)
     user.close()
     target = owner.buffer(1)
@@ -326,8 +343,8 @@ def key_is_not_reissued_within_65000(a, b, backend):
         last[cookie] = index
 
 
-@case("timed")
-def one_key_at_a_time_does_not_come_round(a, b):
+@needs("timed")
+def test_one_key_at_a_time_does_not_come_round(a, b):
     owner = Socket(a)
     args, cookie = owner.region(owner.buffer(1))
     release, pong = owner.agent.place(words([0, INVALIDATE], 2)), owner.agent.place(bytes(56))
@@ -339,8 +356,9 @@ def one_key_at_a_time_does_not_come_round(a, b):
     assert len(set(cookies)) == 600
 
 
-@case("timed", fate=("held", "freed"))
-def key_is_not_reissued_by_a_new_device(a, b, fate):
+@needs("timed")
+@parametrize("fate", ("held", "freed"))
+def test_key_is_not_reissued_by_a_new_device(a, b, fate):
     owner, _ = pair(a, b)
     target = owner.buffer(1)
     replace_device(a)
@@ -358,8 +376,9 @@ def key_is_not_reissued_by_a_new_device(a, b, fate):
         old |= new
 
 
-@case("ours full", backend=BACKENDS)
-def pool_sizes_are_hard_limits(a, b, backend):
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_pool_sizes_are_hard_limits(a, b, backend):
     reload(a, "rds_ib_mr_8k_pool_size=20 rds_ib_mr_1m_pool_size=4")
     long_grace(a)
     owner, user = connected(a, b)
@@ -375,24 +394,24 @@ def pool_sizes_are_hard_limits(a, b, backend):
         assert pool(a, name)["total"] == limit
 
 
-@case("ours timed")
-def tiny_pool_loses_no_mr_to_flushes(a, b):
+@needs("ours timed")
+def test_tiny_pool_loses_no_mr_to_flushes(a, b):
     reload(a, "rds_ib_mr_1m_pool_size=3")
     assert Load(a, b, "write --size 64K --depth 2 --count 600").wait()["ops"] == 600
     row = pool(a, "1m")
     assert row["clean"] == row["total"] <= 3
 
 
-@case("ours timed")
-def pages_of_freed_regions_are_capped(a, b):
+@needs("ours timed")
+def test_pages_of_freed_regions_are_capped(a, b):
     long_grace(a)
     owner, _ = pair(a, b)
     assert len(register_many(owner, 200, owner.buffer(MIB), free=0)[0]) == 200
     assert 0 < a.pinned_pages() <= 33 * MIB // PAGE
 
 
-@case("once")
-def many_live_keys_cost_others_nothing(a, b):
+@needs("once")
+def test_many_live_keys_cost_others_nothing(a, b):
     owner, user = connected(a, b)
     other = Socket(a, process=1)
     target = other.buffer(PAGE)
@@ -416,8 +435,10 @@ def many_live_keys_cost_others_nothing(a, b):
     until("the pools shrink", lambda: not pool(a, "8k")["total"] + pool(a, "1m")["total"])
 
 
-@case("ours full", backend=BACKENDS)
-def held_keys_do_not_block_device_removal(a, b, backend):
+@core
+@needs("ours full")
+@parametrize("backend", BACKENDS)
+def test_held_keys_do_not_block_device_removal(a, b, backend):
     owner, user = connected(a, b)
     target = owner.buffer(8 * KIB)
     cookies = [owner.share(target, backend=backend) for _ in range(3)]
@@ -437,8 +458,9 @@ def held_keys_do_not_block_device_removal(a, b, backend):
     assert user.can_write(owner.share(target, backend=backend), target)
 
 
-@case("ours full roce")
-def reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
+@core
+@needs("ours full roce")
+def test_reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
     owner, user = connected(a, b)
     other_owner, other = connected(a, b)
     cookie = other_owner.share(other_owner.buffer(PAGE))
@@ -456,3 +478,21 @@ def reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
     other.round_trip()
     assert other.has_nothing() and user.has_nothing()
     assert connection(b, a)["last_drop"] == "key_refused"
+
+
+@core
+@needs("ours roce")
+def test_refusal_is_not_cut_off_by_the_owners_teardown(a, b):
+    """A device can raise its access error before it has sent the NAK."""
+    owner, user = connected(a, b, tos=fresh_lane())
+    for _ in range(10):
+        assert user.is_refused(0x7fffff01)
+    assert owner.has_nothing()
+
+
+@needs("debug ours full")
+def test_owner_names_the_misuse_of_its_key(a, b):
+    _, user = connected(a, b)
+    with counting(a) as grown:
+        assert user.is_refused(0x7fffff01)
+    assert grown["ib_key_errors"] == 1 and connection(a, b)["last_drop"] == "key_misused"

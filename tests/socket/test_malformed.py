@@ -3,9 +3,11 @@
 import socket
 import struct
 
+import pytest
+
 from lab.host import until
-from lab.testing import case
-from rds import (MIB, SYSCTL, Socket, connected, connection, counting, fresh_lane, tracing)
+from rds import (MIB, SYSCTL, Socket, connected, connection, counting, fresh_lane, needs,
+                 parametrize, tracing)
 
 PORT, HELLO = 18634, 0x40
 
@@ -68,9 +70,10 @@ ON_ANY_FABRIC = [name for name, (fast, _, _) in frames(0).items()
                  if fast and name != "fast_overlong"]
 
 
-@case("network roce", fault=[name for name in frames(0) if name not in ON_ANY_FABRIC])
-@case("network", fault=ON_ANY_FABRIC)
-def bad_frame(a, b, fault):
+@needs("network")
+@parametrize("fault", [pytest.param(name, marks=() if name in ON_ANY_FABRIC else needs("roce"))
+                       for name in frames(0)])
+def test_bad_frame(a, b, fault):
     tos = fresh_lane()
     victim = Socket(a, tos=tos)
     fast, steps, reason = frames(victim.port)[fault]
@@ -80,8 +83,9 @@ def bad_frame(a, b, fault):
     assert victim.has_nothing()
 
 
-@case("network", fault=("empty", "version", "source", "target", "no_chunks"))
-def bad_request(a, b, fault):
+@needs("network")
+@parametrize("fault", ("empty", "version", "source", "target", "no_chunks"))
+def test_bad_request(a, b, fault):
     tos = fresh_lane()
     data, reason = {
         # RoCE pads private data with zeros.
@@ -99,8 +103,8 @@ def bad_request(a, b, fault):
     assert grown["ib_protocol_errors"] == 1 and len(a.table("connections")) == known
 
 
-@case("network")
-def newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
+@needs("network")
+def test_newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
     tos = fresh_lane()
     receiver = Socket(a, tos=tos)
     printed = b.run(f"rds-peer connect {b.address} {a.address} {PORT} "
@@ -114,8 +118,8 @@ def newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
     assert receiver.receive().data == b"\xa5" * 3
 
 
-@case("network")
-def cause_is_logged(a, b):
+@needs("network")
+def test_cause_is_logged(a, b):
     def logged():
         b.run(f"rds-peer connect {b.address} {a.address} {PORT} {'00' * 32}")
         return "unsupported protocol version (bad_version)" in a.run("dmesg -c")
@@ -123,8 +127,8 @@ def cause_is_logged(a, b):
     until("the rate limit lets it through", logged)
 
 
-@case("network")
-def request_ends_a_connection_only_after_its_first_second(a, b):
+@needs("network")
+def test_request_ends_a_connection_only_after_its_first_second(a, b):
     tos = fresh_lane()
     request = f"rds-peer connect {b.address} {a.address} {PORT} {offer(b.address, a.address, tos)}"
 
@@ -139,8 +143,8 @@ def request_ends_a_connection_only_after_its_first_second(a, b):
     assert times[1] - times[0] > 0.9
 
 
-@case("network")
-def connections_are_limited_but_known_peers_return(a, b):
+@needs("network")
+def test_connections_are_limited_but_known_peers_return(a, b):
     left, _ = connected(a, b)
     a.set(f"{SYSCTL}/max_connections", 1)
     _, reasons, _ = attack(a, b, offer(b.address, a.address, fresh_lane()), [],

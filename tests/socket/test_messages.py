@@ -5,20 +5,19 @@ import re
 import socket
 import struct
 
-from lab.guest import Sys
+from lab.guest import Op, Sys
 from lab.host import until
 from lab.load import Load
-from lab.testing import case
-from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, connection,
-                 counting, eventually, flows, fresh_lane, ours, pair, raises, reset, settle,
-                 sockaddr, tracing)
+from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, connection, core,
+                 counting, eventually, flows, fresh_lane, needs, ours, pair, parametrize, raises,
+                 reset, settle, sockaddr, tracing)
 
 SIZES = (0, 1, 47, 48, 49, 64, 65, 1024, 1025, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192,
          12345, 65488, 65535, 65536, 65537, 300001, MIB - 1, MIB)
 
 
-@case()
-def every_size_arrives_whole_and_in_order(a, b):
+@core
+def test_every_size_arrives_whole_and_in_order(a, b):
     left, right = pair(a, b, tos=fresh_lane())
     source = left.buffer(MIB + len(SIZES))
     sent = [source[index:index + size] for index, size in enumerate(SIZES)]
@@ -30,14 +29,15 @@ def every_size_arrives_whole_and_in_order(a, b):
     assert right.has_nothing()
 
 
-@case(size=(1, 1000, 5000, 70000))
-def streams_both_ways(a, b, size):
+@core
+@parametrize("size", (1, 1000, 5000, 70000))
+def test_streams_both_ways(a, b, size):
     count = min(600, 2 * MIB // size)
     assert Load(a, b, f"stream --size {size} --count {count} --both-ways").wait()["ops"] == count
 
 
-@case()
-def format_is_fast_only_between_ours(a, b):
+@core
+def test_format_is_fast_only_between_ours(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
     host = ours(a, b)
@@ -45,8 +45,8 @@ def format_is_fast_only_between_ours(a, b):
     assert connection(host, b if host is a else a, tos)["format"] == expected
 
 
-@case("ours roce")
-def messages_behind_one_in_flight_share_a_frame(a, b):
+@needs("ours roce")
+def test_messages_behind_one_in_flight_share_a_frame(a, b):
     tos = fresh_lane()
     left, right = connected(a, b, tos=tos)
     b.cut()
@@ -57,16 +57,16 @@ def messages_behind_one_in_flight_share_a_frame(a, b):
     assert 1 <= sum(int(post["len"]) > 48 for _, _, post in posts) <= 3
 
 
-@case()
-def ping_is_answered(a, b):
+@core
+def test_ping_is_answered(a, b):
     pinger = Socket(a)
     pinger.send(to=sockaddr(b.address, 0))
     pong = pinger.receive()
     assert (pong.length, pong.port) == (0, 0)
 
 
-@case(size=(100, 10000))
-def peek_truncate_and_fault(a, b, size):
+@parametrize("size", (100, 10000))
+def test_peek_truncate_and_fault(a, b, size):
     left, right = pair(a, b)
     message = left.buffer(size)
     left.send(message)
@@ -80,8 +80,7 @@ def peek_truncate_and_fault(a, b, size):
     assert right.receive().data == b"next"
 
 
-@case()
-def message_to_an_unbound_port_is_acked(a, b):
+def test_message_to_an_unbound_port_is_acked(a, b):
     sender = Socket(a, buffers=8 * KIB)
     for _ in range(10):
         sender.send(bytes(4 * KIB), to=sockaddr(b.address, 9))
@@ -101,8 +100,9 @@ def congest(left, right):
     return len(sent)
 
 
-@case(where=("remote", "local"))
-def congested_port_holds_up_no_other(a, b, where):
+@core
+@parametrize("where", ("remote", "local"))
+def test_congested_port_holds_up_no_other(a, b, where):
     b = b if where == "remote" else a
     left, right = pair(a, b)
     left.option(CONG_MONITOR, struct.pack("i", 1))
@@ -113,8 +113,8 @@ def congested_port_holds_up_no_other(a, b, where):
     left.round_trip()
 
 
-@case("our-a")
-def cancelled_messages_are_not_sent(a, b):
+@needs("our-a")
+def test_cancelled_messages_are_not_sent(a, b):
     tos = fresh_lane()
     left, right = pair(a, b, tos=tos)
     other = Socket(b, tos=tos)
@@ -127,8 +127,8 @@ def cancelled_messages_are_not_sent(a, b):
     assert right.has_nothing()
 
 
-@case("our-a wide")
-def close_keeps_256_fragments(a, b):
+@needs("our-a wide")
+def test_close_keeps_256_fragments(a, b):
     left, right = connected(a, b)
     b.cut()
     assert left.send_many(256, bytes(4 * KIB)) == 256
@@ -137,8 +137,9 @@ def close_keeps_256_fragments(a, b):
     assert right.drain(256) == 256
 
 
-@case("our-a")
-def same_host_traffic(a):
+@core
+@needs("our-a")
+def test_same_host_traffic(a):
     left, right = connected(a, a)
     message = left.buffer(100 * KIB)
     left.send(message)
@@ -147,21 +148,24 @@ def same_host_traffic(a):
     assert right.can_write(left.share(target), target)
 
 
-@case()
-def crossing_connects(a, b):
-    with counting(ours(a, b)) as grown:
-        for _ in range(3):
-            left, right = pair(a, b, tos=fresh_lane())
-            headers = [end.header(b"first") for end in (left, right)]
-            for end, header in zip((left, right), headers):
-                end.agent.start(0, Sys.SENDMSG, end.fd, header, 0)
+def test_crossing_connects(a, b):
+    def crossed():
+        left, right = pair(a, b, tos=fresh_lane())
+        headers = [end.header(b"first") for end in (left, right)]
+        with counting(a) as on_a, counting(b) as on_b:
+            for end, header in zip((left, right), headers, strict=True):
+                end.agent.start(Op.CALL, Sys.SENDMSG, end.fd, header, 0)
             assert [end.agent.finish().value for end in (left, right)] == [5, 5]
             assert left.receive().data == right.receive().data == b"first"
-    assert grown["ib_connect_fast"] + grown["ib_connect_stock"] >= 3
+        assert left.has_nothing() and right.has_nothing()
+        return on_a["ib_connect_raced"] + on_b["ib_connect_raced"]
+    for _ in range(3):
+        until("the connects cross", crossed)
 
 
-@case("ours", first=("lower", "higher"))
-def connect_meets_one_that_was_lost(a, b, first):
+@needs("ours")
+@parametrize("first", ("lower", "higher"))
+def test_connect_meets_one_that_was_lost(a, b, first):
     early, late = (a, b) if first == "lower" else (b, a)
 
     def crossed():
@@ -178,8 +182,8 @@ def connect_meets_one_that_was_lost(a, b, first):
     until("the connects cross", crossed)
 
 
-@case("ours full")
-def window_widens_under_load_and_narrows_when_idle(a, b):
+@needs("ours full")
+def test_window_widens_under_load_and_narrows_when_idle(a, b):
     def posted():
         return int(connection(b, a)["recv_queue"].split("/")[0])
     load = Load(a, b, "stream --size 64K")
@@ -191,8 +195,8 @@ def window_widens_under_load_and_narrows_when_idle(a, b):
     assert int(connection(a, b)["credits"].split("/")[0]) <= narrow
 
 
-@case("ours full roce")
-def stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
+@needs("ours full roce")
+def test_stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
     def stage():
         return int(connection(a, b, tos)["stage"])
     tos = fresh_lane()
@@ -211,8 +215,9 @@ def stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
     until("the stage has shrunk", lambda: stage() == small, 10)
 
 
-@case(size=(200, 100000))
-def nothing_is_lost_or_repeated_across_resets(a, b, size):
+@core
+@parametrize("size", (200, 100000))
+def test_nothing_is_lost_or_repeated_across_resets(a, b, size):
     host = ours(a, b)
     peer = b if host is a else a
     load = Load(a, b, f"stream --size {size} --both-ways")
@@ -227,16 +232,16 @@ def nothing_is_lost_or_repeated_across_resets(a, b, size):
     assert load.finish()["total_ops"] and grown["conn_reset"] >= 3
 
 
-@case(scope=("global", "link_local"))
-def ipv6(a, b, scope):
+@core
+@parametrize("scope", ("global", "link_local"))
+def test_ipv6(a, b, scope):
     ips = (a.address6, b.address6) if scope == "global" else (a.link_local, b.link_local)
     left, right = connected(a, b, ips=ips)
     target = left.buffer(20 * KIB)
     assert right.can_write(left.share(target), target)
 
 
-@case()
-def each_lane_is_a_connection(a, b):
+def test_each_lane_is_a_connection(a, b):
     lanes = [fresh_lane(), fresh_lane()]
     (left, right), _ = (connected(a, b, tos=tos) for tos in lanes)
     congest(left, right)
@@ -246,8 +251,9 @@ def each_lane_is_a_connection(a, b):
         assert set(lanes) <= set(listed)
 
 
-@case("wide roce", test=("rds_bw", "rds_lat"))
-def qperf(a, b, test):
+@needs("wide roce")
+@parametrize("test", ("rds_bw", "rds_lat"))
+def test_qperf(a, b, test):
     b.spawn("qperf")
     printed = "connect failed"
     # qperf names a TCP port for its set-up before it listens there.
@@ -257,8 +263,8 @@ def qperf(a, b, test):
     assert re.search(r"(bw|latency) += +[1-9]", printed), printed
 
 
-@case("once")
-def second_signal_ends_a_benchmark_that_has_no_server(a, b):
+@needs("once")
+def test_second_signal_ends_a_benchmark_that_has_no_server(a, b):
     client = a.spawn(f"rds-bench rpc --local {a.address} --peer {b.address} --port 9 --timeout 60")
     until("its socket is bound", lambda: socket.inet_aton(a.address) in a.info(10006))
     a.run(f"kill {client}")
@@ -267,8 +273,8 @@ def second_signal_ends_a_benchmark_that_has_no_server(a, b):
     until("it has ended", lambda: not a.is_running(client), 5)
 
 
-@case("ours full")
-def only_an_rdma_address_of_the_first_namespace_binds(a):
+@needs("ours full")
+def test_only_an_rdma_address_of_the_first_namespace_binds(a):
     with raises(errno.ENOPROTOOPT):
         Socket(a, ip="192.0.2.99")
     agent = a.agents[1]
@@ -279,8 +285,8 @@ def only_an_rdma_address_of_the_first_namespace_binds(a):
         agent.call(Sys.BIND, descriptor, agent.place(sockaddr(a.address, 0)), 16)
 
 
-@case("ours full")
-def receive_memory_is_capped_and_traffic_resumes(a, b):
+@needs("ours full")
+def test_receive_memory_is_capped_and_traffic_resumes(a, b):
     b.set("/proc/sys/net/rds/ib/max_recv_allocation", 64)
     left, right = connected(a, b)
     assert left.send_many(700, bytes(4000)) == 700
@@ -292,8 +298,8 @@ def receive_memory_is_capped_and_traffic_resumes(a, b):
     assert right.drain(700) == 700
 
 
-@case("mixed our-b")
-def stock_is_held_off_at_the_cap(a, b):
+@needs("mixed our-b")
+def test_stock_is_held_off_at_the_cap(a, b):
     b.set("/proc/sys/net/rds/ib/max_recv_allocation", 64)
     left, right = connected(a, b)
     assert left.send_many(700, bytes(4000)) == 700
@@ -302,8 +308,8 @@ def stock_is_held_off_at_the_cap(a, b):
     assert right.drain(700) == 700
 
 
-@case("long")
-def stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
+@needs("long")
+def test_stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
     left, right = connected(a, b, buffers=0)
     sent = []
 

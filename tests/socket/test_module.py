@@ -9,20 +9,19 @@ from lab.guest import Op, Sys, words
 from lab.host import until
 from lab.soak import reload_under_fire
 from lab.system import ROOT
-from lab.testing import case
-from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, fresh_lane, pool, reload,
-                 tracing)
+from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, core, fresh_lane, needs,
+                 pool, reload, tracing)
 
 
-@case("timed roce")
-def loading_beside_stock_fails_with_a_message(a, b, c):
+@needs("timed roce")
+def test_loading_beside_stock_fails_with_a_message(a, b, c):
     status, printed = c.shell.try_run("insmod /lab/rds_rdma.ko")
     assert status and "File exists" in printed
     connected(a, c)
 
 
-@case("network")
-def loading_fails_with_a_message_if_the_port_is_taken(a):
+@needs("network")
+def test_loading_fails_with_a_message_if_the_port_is_taken(a):
     a.unload()
     a.undo.callback(a.load, "ours")
     a.cut()  # or a peer would take up the offer
@@ -32,8 +31,9 @@ def loading_fails_with_a_message_if_the_port_is_taken(a):
     assert "is another RDS/RDMA transport loaded?" in a.run("dmesg")
 
 
-@case("ours full")
-def unload_under_traffic(a, b):
+@core
+@needs("ours full")
+def test_unload_under_traffic(a, b):
     a.undo.callback(b.shell.try_run, "killall -9 rds-bench")
     gone = Socket(a)
     gone.close()
@@ -46,8 +46,8 @@ def unload_under_traffic(a, b):
     connected(a, b)
 
 
-@case("once")
-def message_on_a_socket_of_another_transport_holds_the_module(a, b):
+@needs("once")
+def test_message_on_a_socket_of_another_transport_holds_the_module(a, b):
     a.run("/sbin/modprobe rds_tcp")
     a.undo.callback(a.run, "rmmod rds_tcp")
     foreign, sender = Socket(a, transport=2), Socket(b)
@@ -61,8 +61,8 @@ def message_on_a_socket_of_another_transport_holds_the_module(a, b):
     a.wait_until_unused()
 
 
-@case("timed roce")
-def stocks_settings_work(a, b, c):
+@needs("timed roce")
+def test_stocks_settings_work(a, b, c):
     stock = c.run(f"cd {SYSCTL}; grep . *").split()
     reload(a, " ".join(c.run("cd /sys/module/rds_rdma/parameters; grep . * | tr : =").split()))
     for setting in stock:
@@ -75,8 +75,9 @@ def stocks_settings_work(a, b, c):
     assert row["send_queue"].endswith("/256") and row["recv_queue"].endswith("/1024")
 
 
-@case("ours full")
-def rds_info_describes_a_connection(a, b):
+@core
+@needs("ours full")
+def test_rds_info_describes_a_connection(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
     connected(a, b, tos=tos, ips=(a.address6, b.address6))
@@ -89,8 +90,8 @@ def rds_info_describes_a_connection(a, b):
     assert socket.inet_pton(socket.AF_INET6, b.address6) in [row[1] for row in both]
 
 
-@case("ours full")
-def queue_pairs_and_regions_show_in_rdma_resource(a, b):
+@needs("ours full")
+def test_queue_pairs_and_regions_show_in_rdma_resource(a, b):
     owner, _ = connected(a, b)
     owner.get_mr(owner.buffer(PAGE))
     assert re.search(rf"lqpn {connection(a, b)['qp']} .*type RC state RTS.*\[(rds_rdma|rdma_cm)\]",
@@ -98,8 +99,8 @@ def queue_pairs_and_regions_show_in_rdma_resource(a, b):
     assert "mrlen 4096" in a.run("rdma resource show mr")
 
 
-@case("once")
-def documented_names_are_the_modules(a, b):
+@needs("once")
+def test_documented_names_are_the_modules(a, b):
     text = (ROOT / "docs/configuration.md").read_text()
     actual = {
         "Module parameters": a.run("ls /sys/module/rds_rdma/parameters").split(),
@@ -130,8 +131,8 @@ def free_memory(host):
     return PAGE * sum(map(int, re.findall(r"(?:pages free|count:) +(\d+)", zones)))
 
 
-@case("once")
-def idle_connection_holds_at_most_1_mib(a, b):
+@needs("once")
+def test_idle_connection_holds_at_most_1_mib(a, b):
     reload(a, "")
     reload(b, "")
     connected(a, b)
@@ -148,8 +149,8 @@ def idle_connection_holds_at_most_1_mib(a, b):
     assert each <= MIB
 
 
-@case("once")
-def unread_message_of_64_bytes_holds_at_most_512(a, b):
+@needs("once")
+def test_unread_message_of_64_bytes_holds_at_most_512(a, b):
     left, right = connected(a, b)
     await_redials()
     before = free_memory(b)
@@ -160,8 +161,8 @@ def unread_message_of_64_bytes_holds_at_most_512(a, b):
     assert each <= 512
 
 
-@case("once")
-def connections_send_and_receive_on_all_completion_vectors(a, b):
+@needs("once")
+def test_connections_send_and_receive_on_all_completion_vectors(a, b):
     connected(a, b)
     await_redials()
     with tracing(a, "rdma_core:cq_alloc") as hits:

@@ -5,10 +5,9 @@ import time
 
 from lab.host import until
 from lab.load import Load
-from lab.testing import case
 from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SHORT_SENDS, SUCCESS, SYSCTL, WRITE, Socket,
-                 connected, connection, counting, eventually, flows, fresh_lane, pair, pool, reset,
-                 sockaddr, tracing)
+                 connected, connection, counting, eventually, flows, fresh_lane, needs, pair,
+                 parametrize, pool, reset, sockaddr, tracing)
 
 
 def state_is(host, peer, *states, tos=0):
@@ -19,8 +18,8 @@ def has_noticed(host, peer):
     return state_is(host, peer, "connecting", "down")
 
 
-@case("cuts")
-def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
+@needs("cuts")
+def test_teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     left, right = connected(a, b)
     message = left.buffer(MIB)
     b.cut()
@@ -35,8 +34,9 @@ def teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     left.round_trip()
 
 
-@case("cuts", cut=("inward", "outward", "both"))
-def streams_survive_a_cut(a, b, cut):
+@needs("cuts")
+@parametrize("cut", ("inward", "outward", "both"))
+def test_streams_survive_a_cut(a, b, cut):
     load = Load(a, b, "stream --size 3000 --both-ways --window 16")
     flows(b)
     hosts = {"inward": [a], "outward": [b], "both": [a, b]}[cut]
@@ -49,8 +49,9 @@ def streams_survive_a_cut(a, b, cut):
     assert load.finish()["total_ops"]
 
 
-@case("long roce", seconds=(0.3, 2, 5, 9, 125))
-def traffic_is_back_within_2_s(a, b, seconds):
+@needs("long roce")
+@parametrize("seconds", (0.3, 2, 5, 9, 125))
+def test_traffic_is_back_within_2_s(a, b, seconds):
     left, right = connected(a, b)
     a.cut()
     b.cut()
@@ -63,20 +64,21 @@ def traffic_is_back_within_2_s(a, b, seconds):
     assert time.monotonic() - mended < 2
 
 
-@case("cuts")
-def rdma_at_1_percent_loss_needs_no_reset(a, b):
+@needs("cuts")
+def test_rdma_at_1_percent_loss_needs_no_reset(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
     a.cut(1)
     b.cut(1)
     for workload in ("write", "read"):
         assert Load(a, b, f"{workload} --depth 16 --count 150 --tos {tos}").wait()["ops"] == 150
-    assert "drop" in a.run("/sbin/tc -s filter show dev eth0 ingress")
+    assert all(host.packets_dropped() for host in (a, b))
     assert connection(a, b, tos)["state"] == "up" and connection(a, b, tos)["last_drop"] == "none"
 
 
-@case("ours roce", operation=("read", "atomic"))
-def lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
+@needs("ours roce")
+@parametrize("operation", ("read", "atomic"))
+def test_lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
     owner, user = connected(a, b, tos=fresh_lane())
     source = owner.buffer(PAGE)
     cookie = owner.share(source)
@@ -96,16 +98,16 @@ def lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
     assert targets[1][:8].holds(source[:8])
 
 
-@case("cuts")
-def messages_survive_10_percent_loss(a, b):
+@needs("cuts")
+def test_messages_survive_10_percent_loss(a, b):
     a.cut(10)
     b.cut(10)
     load = Load(a, b, f"stream --size 500 --count 200 --both-ways --tos {fresh_lane()}")
     assert load.wait()["ops"] == 200
 
 
-@case("cuts")
-def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
+@needs("cuts")
+def test_dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     b.set(f"{SYSCTL}/max_recv_allocation", 1)
     left, _ = connected(a, b)
     left.send_many(400, bytes(4000))
@@ -117,8 +119,8 @@ def dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     connected(a, a if a.fabric == "siw" else c, tos=fresh_lane())
 
 
-@case("cuts")
-def dead_peer_is_noticed_after_one_message(a, b):
+@needs("cuts")
+def test_dead_peer_is_noticed_after_one_message(a, b):
     left, right = connected(a, b)
     b.cut()
     left.send(b"into the void")
@@ -128,8 +130,8 @@ def dead_peer_is_noticed_after_one_message(a, b):
     assert right.receive().data == b"into the void"
 
 
-@case("cuts")
-def unanswered_connect_does_not_block_device_removal(a, b):
+@needs("cuts")
+def test_unanswered_connect_does_not_block_device_removal(a, b):
     connected(a, b)
     b.cut()
     left, _ = pair(a, b, tos=fresh_lane())
@@ -140,8 +142,8 @@ def unanswered_connect_does_not_block_device_removal(a, b):
     assert time.monotonic() - start < 10
 
 
-@case("cuts")
-def idle_connection_is_left_alone(a, b):
+@needs("cuts")
+def test_idle_connection_is_left_alone(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
 
@@ -153,8 +155,8 @@ def idle_connection_is_left_alone(a, b):
     assert connection(a, b, tos)["last_drop"] == "none"
 
 
-@case("network")
-def absent_peer_gets_few_attempts_and_no_log(a):
+@needs("network")
+def test_absent_peer_gets_few_attempts_and_no_log(a):
     lines = a.log().count("\n")
     Socket(a).send(to=sockaddr("192.0.2.98", 9))
     with tracing(a, "rds_ib_conn_drop") as hits:
@@ -163,8 +165,8 @@ def absent_peer_gets_few_attempts_and_no_log(a):
     assert a.log().count("\n") == lines
 
 
-@case("long")
-def flapping_200_times_settles(a, b):
+@needs("long")
+def test_flapping_200_times_settles(a, b):
     loads = [Load(a, b, workload) for workload in (
         "stream --size 1 --both-ways", "write --depth 8 --survive", "read --depth 8 --survive")]
     flows(a, 1000)
@@ -177,8 +179,8 @@ def flapping_200_times_settles(a, b):
     assert all(load.finish()["total_ops"] for load in loads)
 
 
-@case("ours full")
-def registration_meets_teardown(a, b):
+@needs("ours full")
+def test_registration_meets_teardown(a, b):
     loads = [Load(a, b, f"{workload} --depth 4 --survive")
              for workload in ("write --free invalidate", "read", "write --get-mr --free lazy")]
     flows(a, 60)
@@ -195,8 +197,8 @@ def registration_meets_teardown(a, b):
     assert not grown["ib_connect_fast"]
 
 
-@case("cuts")
-def message_never_arrives_without_its_data(a, b):
+@needs("cuts")
+def test_message_never_arrives_without_its_data(a, b):
     owner, user = connected(a, b)
     for delay in (0, 0.01, 0.03, 0.1):
         target, source = owner.buffer(MIB), user.buffer(MIB)
@@ -243,18 +245,18 @@ def reloading(host, module):
     return restart
 
 
-@case("cuts")
-def peer_reloads_its_module(a, b):
+@needs("cuts")
+def test_peer_reloads_its_module(a, b):
     restart_peer(a, b, reloading(b, "ours"), lose_first_sends=True)
 
 
-@case("long")
-def peer_reboots(a, b):
+@needs("long")
+def test_peer_reboots(a, b):
     restart_peer(a, b, b.reboot, lose_first_sends=False)
 
 
-@case("mixed debug")
-def peer_changes_to_ours_and_back(a, b):
+@needs("mixed debug")
+def test_peer_changes_to_ours_and_back(a, b):
     for module, form in (("ours", "fast"), ("stock", "stock")):
         restart_peer(a, b, reloading(b, module), lose_first_sends=False)
         assert connection(a, b)["format"] == form
@@ -269,8 +271,8 @@ def second_device(host):
                        "/sbin/ip link set eth1 down; /sbin/ip neigh flush all")
 
 
-@case("cuts")
-def two_devices_have_their_own_pools(a, b):
+@needs("cuts")
+def test_two_devices_have_their_own_pools(a, b):
     ips = ("192.0.2.129", "192.0.2.130")
     for host, ip in zip((a, b), ips):
         second_device(host)
@@ -282,8 +284,8 @@ def two_devices_have_their_own_pools(a, b):
     assert used == {"lab0": "1", "lab1": "1"}
 
 
-@case("network")
-def address_moves_to_another_device(a, b):
+@needs("network")
+def test_address_moves_to_another_device(a, b):
     def move(old, new):
         a.run(f"/sbin/ip addr del {a.address}/25 dev {old}; "
               f"/sbin/ip addr add {a.address}/25 dev {new}")
@@ -300,8 +302,8 @@ def address_moves_to_another_device(a, b):
     assert pool(a, "8k")["used"] == 1
 
 
-@case("long roce")
-def storm_of_connects_does_not_feed_itself(a, b):
+@needs("long roce")
+def test_storm_of_connects_does_not_feed_itself(a, b):
     """The debug kernel needs several deadlines' time for so many."""
     lanes = {str(fresh_lane()) for _ in range(80)}
     for tos in lanes:

@@ -3,15 +3,15 @@
 import errno
 import socket
 import struct
+import time
 
-from lab.guest import words
+from lab.guest import Op, Sys, words
 from lab.host import until
 from lab.load import Load
-from lab.testing import case
-from rds import (BACKENDS, CANCEL_SENT_TO, CANCELED, DROPPED, FENCE, GET_MR_FOR_DEST,
-                 INVALIDATE, KIB, MIB, NOTIFY, PAGE, RECVERR, REMOTE_ERROR, SILENT, SUCCESS,
-                 USE_ONCE, WRITE, connected, connection, counting, fresh_lane, ours, pair, pool,
-                 raises, reset, settle, tracing)
+from rds import (BACKENDS, CANCELED, CANCEL_SENT_TO, DROPPED, FENCE, GET_MR_FOR_DEST, INVALIDATE,
+                 KIB, MIB, NOTIFY, PAGE, RDMA_MAP, RECVERR, REMOTE_ERROR, SILENT, SUCCESS, USE_ONCE,
+                 WRITE, connected, connection, control, core, counting, fresh_lane, needs, ours,
+                 pair, parametrize, pool, raises, reset, settle, tracing)
 
 WRITE_OPCODE, SEND_OPCODE, FENCE_FLAG = "0", "2", 1
 READ_OPCODES = ("4", "11")  # the second is iWARP's, which invalidates its sink
@@ -23,8 +23,9 @@ def largest(host):
     return 255 * PAGE if host.fabric == "siw" else MIB
 
 
-@case(direction=("write", "read"))
-def every_size_is_exact(a, b, direction):
+@core
+@parametrize("direction", ("write", "read"))
+def test_every_size_is_exact(a, b, direction):
     owner, user = connected(a, b)
     # Stock fences only if asked, and could retry a READ after its message has ended the key.
     read = FENCE if b.module == "stock" else 0
@@ -35,8 +36,8 @@ def every_size_is_exact(a, b, direction):
         assert remote.holds(local) if direction == "write" else local.holds(remote), size
 
 
-@case(direction=("write", "read"))
-def many_iovecs(a, b, direction):
+@parametrize("direction", ("write", "read"))
+def test_many_iovecs(a, b, direction):
     owner, user = connected(a, b)
     count = 1024 if b.module == "ours" else 100
     remote, local = owner.buffer(count * 300), user.buffer(count * 2 * PAGE)
@@ -49,13 +50,14 @@ def many_iovecs(a, b, direction):
     assert local[:PAGE - 100].is_intact() and local[PAGE + 200:3 * PAGE - 100].is_intact()
 
 
-@case(workload=("write", "read"))
-def pipelined_transfers(a, b, workload):
+@core
+@parametrize("workload", ("write", "read"))
+def test_pipelined_transfers(a, b, workload):
     assert Load(a, b, f"{workload} --size 8K --depth 32 --count 150").wait()["ops"] == 150
 
 
-@case("our-b")  # after a silent operation, stock's close does not return
-def silent_write_sends_no_message(a, b):
+@needs("our-b")  # after a silent operation, stock's close does not return
+def test_silent_write_sends_no_message(a, b):
     owner, user = connected(a, b)
     target, source = owner.buffer(8 * KIB), user.buffer(8 * KIB)
     user.rdma(owner.share(target), source, WRITE | SILENT | NOTIFY, token=1, payload=b"")
@@ -65,8 +67,8 @@ def silent_write_sends_no_message(a, b):
     assert target.holds(source) and owner.has_nothing() and user.has_nothing()
 
 
-@case("ours timed")
-def silent_writes_do_not_starve_an_ack(a, b):
+@needs("ours timed")
+def test_silent_writes_do_not_starve_an_ack(a, b):
     owner, user = connected(a, b)
     cookie, source = owner.share(owner.buffer(MIB)), user.buffer(MIB)
     user.round_trip()
@@ -77,8 +79,8 @@ def silent_writes_do_not_starve_an_ack(a, b):
     assert b.pinned_pages(), "the WRITEs should still be running"
 
 
-@case()
-def each_operation_is_reported_once_and_only_on_request(a, b):
+@core
+def test_each_operation_is_reported_once_and_only_on_request(a, b):
     owner, user = connected(a, b)
     user.option(RECVERR, struct.pack("i", 1))
     cookie, local = owner.share(owner.buffer(PAGE)), user.buffer(PAGE)
@@ -90,8 +92,8 @@ def each_operation_is_reported_once_and_only_on_request(a, b):
     assert user.has_nothing()
 
 
-@case("our-b wide")
-def frames_and_writes_are_fenced_after_reads(a, b):
+@needs("our-b wide")
+def test_frames_and_writes_are_fenced_after_reads(a, b):
     owner, user = connected(a, b)
     remote, copy, source = owner.buffer(16 * KIB), user.buffer(16 * KIB), user.buffer(16 * KIB)
     cookie = owner.share(remote)
@@ -107,8 +109,8 @@ def frames_and_writes_are_fenced_after_reads(a, b):
     assert copy.holds(remote) and remote.holds(source)
 
 
-@case("our-b")
-def no_notification_while_the_device_has_the_buffer(a, b):
+@needs("our-b")
+def test_no_notification_while_the_device_has_the_buffer(a, b):
     owner, user = connected(a, b)
     cookie = owner.share(owner.buffer(PAGE))
     b.cut()
@@ -120,8 +122,9 @@ def no_notification_while_the_device_has_the_buffer(a, b):
     assert user.status() == (1, SUCCESS)
 
 
-@case("our-b")
-def recverr_reports_a_failure_unasked(a, b):
+@core
+@needs("our-b")
+def test_recverr_reports_a_failure_unasked(a, b):
     owner, user = connected(a, b, tos=fresh_lane())
     user.option(RECVERR, struct.pack("i", 1))
     user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
@@ -131,8 +134,8 @@ def recverr_reports_a_failure_unasked(a, b):
     assert user.has_nothing()
 
 
-@case("ours")
-def reset_drops_operations_once_and_before_the_reconnect(a, b):
+@needs("ours")
+def test_reset_drops_operations_once_and_before_the_reconnect(a, b):
     owner, user = connected(a, b)
     target = owner.buffer(PAGE)
     cookie = owner.share(target)
@@ -148,8 +151,8 @@ def reset_drops_operations_once_and_before_the_reconnect(a, b):
     assert target.is_intact() and user.has_nothing()
 
 
-@case("ours")
-def cancel_reports_a_queued_operation(a, b):
+@needs("ours")
+def test_cancel_reports_a_queued_operation(a, b):
     owner, user = pair(a, b, tos=fresh_lane())
     target = owner.buffer(PAGE)
     a.cut()
@@ -161,8 +164,10 @@ def cancel_reports_a_queued_operation(a, b):
     assert target.is_intact() and user.has_nothing()
 
 
-@case("our-a", backend=BACKENDS)
-def key_on_the_very_first_message(a, b, backend):
+@core
+@needs("our-a")
+@parametrize("backend", BACKENDS)
+def test_key_on_the_very_first_message(a, b, backend):
     tos = fresh_lane()
     owner, user = pair(a, b, tos=tos)
     target = owner.buffer(8 * KIB, 1)
@@ -173,8 +178,8 @@ def key_on_the_very_first_message(a, b, backend):
         int(name == backend) for name in BACKENDS]
 
 
-@case("our-a")
-def get_mr_for_dest(a, b):
+@needs("our-a")
+def test_get_mr_for_dest(a, b):
     owner, user = pair(a, b)
     target = owner.buffer(3 * PAGE, 5)
     args, cookie = owner.region(target)
@@ -182,19 +187,30 @@ def get_mr_for_dest(a, b):
     assert user.can_write(cookie.words()[0], target)
 
 
-@case("ours")
-def registration_rides_an_idle_send_queue_without_sleeping(a, b):
+@needs("ours timed")
+def test_registration_rides_an_idle_send_queue_without_sleeping(a, b):
+    """Unless the sender is held up for a tick, after which the loopback QP takes it."""
+    tick = 0.004
     owner, user = connected(a, b)
+    args, _ = owner.region(owner.buffer(PAGE))
     owner.share(owner.buffer(1))
-    with counting(a) as grown:
-        for _ in range(10):
-            until("the queue is idle", lambda: connection(a, b)["send_queue"].startswith("0/"))
-            owner.share(owner.buffer(PAGE))
-    assert grown["ib_frmr_pipelined"] and not grown["ib_mr_sleeps"]
+
+    def one_is_sent_within_a_tick():
+        until("the queue is idle", lambda: connection(a, b)["send_queue"].startswith("0/"))
+        time.sleep(5 * tick)  # the last registration's timer has run out
+        with counting(a) as grown:
+            call = owner.agent.ask(Op.CALL, Sys.SENDMSG, owner.fd,
+                                   owner.header(b"key", control(RDMA_MAP, args)), 0)
+            assert user.receive().cookie
+        prompt = call.extra < tick * 1e9
+        assert not grown["ib_mr_sleeps"] and (grown["ib_frmr_pipelined"] == 1 or not prompt)
+        return prompt
+    for _ in range(10):
+        until("a call is not held up", one_is_sent_within_a_tick)
 
 
-@case("ours full")
-def prefer_frmr_0_sends_everything_to_fmr(a, b):
+@needs("ours full")
+def test_prefer_frmr_0_sends_everything_to_fmr(a, b):
     a.set("/sys/module/rds_rdma/parameters/prefer_frmr", 0)
     owner, user = connected(a, b)
     target = owner.buffer(PAGE)
@@ -203,8 +219,8 @@ def prefer_frmr_0_sends_everything_to_fmr(a, b):
     assert (grown["ib_fmr_registrations"], grown["ib_frmr_registrations"]) == (1, 0)
 
 
-@case("ours")
-def impossible_regions_are_refused(a, b):
+@needs("ours")
+def test_impossible_regions_are_refused(a, b):
     owner, _ = pair(a, b)
     with raises(errno.EMSGSIZE):
         owner.get_mr(owner.buffer(largest(a) + PAGE + 1))
@@ -215,8 +231,9 @@ def impossible_regions_are_refused(a, b):
     assert not a.pinned_pages()
 
 
-@case("mixed")
-def transfers_survive_resets(a, b):
+@core
+@needs("mixed")
+def test_transfers_survive_resets(a, b):
     host = ours(a, b)
     for _ in range(2):
         owner, user = connected(a, b)
@@ -226,8 +243,8 @@ def transfers_survive_resets(a, b):
         reset(host, b if host is a else a)
 
 
-@case("ours wide")
-def example_programs(a, b):
+@needs("ours wide")
+def test_example_programs(a, b):
     b.spawn(f"rds-example-server {b.address}")
     until("the server is bound", lambda: socket.inet_aton(b.address) in b.info(10006))
     assert "Hello over RDMA" in a.run(f"rds-example-client {a.address} {b.address}")

@@ -7,11 +7,12 @@ import errno
 import itertools
 from collections import defaultdict
 
+import pytest
+
 from lab.guest import Op, Sys, words
 from lab.host import SOL_RDS, until
-from lab.testing import case
 from rds import (GET_MR, INVALIDATE, KIB, NOTIFY, RDMA_MAP, SUCCESS, WRITE, connected, connection,
-                 control, has_struck, inject, reset)
+                 control, has_struck, inject, needs, parametrize, reset)
 
 ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/fail_page_alloc"}
 # The kernel fails the call whose running count is a multiple of the interval.
@@ -26,7 +27,8 @@ def extent_of(host, function):
 
 def set_range(host, rule, start, end):
     for folder in ALLOCATORS.values():
-        host.run(f"cd {folder}; echo {start:#x} >{rule}-start; echo {end:#x} >{rule}-end")
+        host.shell.write(f"{folder}/{rule}-start", hex(start))
+        host.shell.write(f"{folder}/{rule}-end", hex(end))
 
 
 def only_under(host, start, end):
@@ -69,7 +71,7 @@ def each_fault(host, kind):
                 return
     folder = ALLOCATORS[kind]
     only_under_our_code(host)
-    host.run(f"echo 0 >{folder}/times")
+    host.shell.write(f"{folder}/times", 0)
     host.set(f"{folder}/probability", 100)
     for nth in itertools.count(1):
         _counts[host, kind] += nth
@@ -82,9 +84,10 @@ def each_fault(host, kind):
             return
 
 
-@case("faults roce", kind=tuple(ALLOCATORS))
-@case("faults", kind=("map", "post"))
-def connect_send_and_receive(a, b, kind):
+@needs("faults")
+@parametrize("kind", [*(pytest.param(name, marks=needs("roce")) for name in ALLOCATORS),
+                     "map", "post"])
+def test_connect_send_and_receive(a, b, kind):
     left, right = connected(a, b)
     messages = [(left, left.buffer(9 * KIB)), (right, right.buffer(9 * KIB))]
     for _ in each_fault(a, kind):
@@ -95,8 +98,9 @@ def connect_send_and_receive(a, b, kind):
     assert left.has_nothing() and right.has_nothing()
 
 
-@case("faults", kind=("map", "post"))
-def operation_is_reported_once_and_truthfully(a, b, kind):
+@needs("faults")
+@parametrize("kind", ("map", "post"))
+def test_operation_is_reported_once_and_truthfully(a, b, kind):
     owner, user = connected(a, b)
     for _ in each_fault(b, kind):
         target, source = owner.buffer(200 * KIB), user.buffer(200 * KIB)
@@ -109,8 +113,9 @@ def operation_is_reported_once_and_truthfully(a, b, kind):
         assert user.has_nothing()
 
 
-@case("faults roce", backend=("frmr", "fmr"))
-def registration_allocations(a, b, backend):
+@needs("faults roce")
+@parametrize("backend", ("frmr", "fmr"))
+def test_registration_allocations(a, b, backend):
     owner, user = connected(a, b)
     target = owner.buffer(20 * KIB)
     args, cookie = owner.region(target)
@@ -130,8 +135,9 @@ def registration_allocations(a, b, backend):
         assert not a.pinned_pages()
 
 
-@case("faults", kind=("map", "post", "flush"))
-def more_failed_registrations_than_the_queue_is_deep(a, b, kind):
+@needs("faults")
+@parametrize("kind", ("map", "post", "flush"))
+def test_more_failed_registrations_than_the_queue_is_deep(a, b, kind):
     owner, user = connected(a, b)
     target = owner.buffer(1)
     owner.free_mr(owner.get_mr(target), INVALIDATE)
@@ -147,8 +153,8 @@ def more_failed_registrations_than_the_queue_is_deep(a, b, kind):
     assert failures == 12 and user.can_write(owner.get_mr(target), target)
 
 
-@case("faults")
-def empty_receive_queue_fills_again(a, b):
+@needs("faults")
+def test_empty_receive_queue_fills_again(a, b):
     left, right = connected(a, b)
     inject(b, "map", times=-1)
     assert left.send_many(40, bytes(8 * KIB)) == 40
@@ -157,8 +163,8 @@ def empty_receive_queue_fills_again(a, b):
     assert right.drain(40) == 40
 
 
-@case("faults roce")
-def load_allocations(a, b):
+@needs("faults roce")
+def test_load_allocations(a, b):
     parameters, agent = a.parameters, a.shell
     a.unload()
     a.undo.callback(a.load, "ours", parameters)

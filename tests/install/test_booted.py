@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Boots the transport as `make install`, the package and a kernel's own build deliver it."""
-from collections.abc import Callable
-
-from . import cluster, kernels, package
-from .load import Load
-from .system import LabError
+from lab import cluster, kernels, package
+from lab.load import Load
 
 
-def _transfer() -> None:
+def test_installed_module_loads_by_itself_and_transfers():
     modules = package.from_make_install(), package.from_package()
     with cluster.boot(["6.12"] * 2) as hosts:
-        for host, module in zip(hosts, modules):
+        for host, module in zip(hosts, modules, strict=True):
             path = f"/lib/modules/{host.run('uname -r').strip()}/{module.place}"
             host.run(f"mkdir -p $(dirname {path})")
             host.shell.write(path, module.file.read_bytes())
@@ -18,12 +15,11 @@ def _transfer() -> None:
             host.add_device("rxe")
         # Nothing has loaded a transport: the socket layer does, when rds-bench asks for it.
         Load(hosts[0], hosts[1], "write --count 100").wait()
-        if not all(host.counters().get("ib_connect_fast") for host in hosts):
-            raise LabError("the socket layer has loaded stock")
+        assert all(host.counters().get("ib_connect_fast") for host in hosts)
 
 
-def _built_in() -> None:
-    with cluster.boot([kernels.BUILT_IN, "6.12"]) as (a, b):
+def test_built_in_without_ipv6_transfers():
+    with cluster.boot([kernels.BUILT_IN, "newest"]) as (a, b):
         a.run("test ! -d /proc/sys/net/ipv6 && test ! -e /sys/module/rds_rdma/initstate")
         a.add_device("rxe")
         b.add_device("rxe")
@@ -35,10 +31,4 @@ def _built_in() -> None:
             b.wait_until_unused()
             b.unload()
         count = a.counters()
-        if not count["ib_connect_fast"] or not count["ib_connect_stock"]:
-            raise LabError("the built-in transport has not used both formats")
-
-
-def checks() -> list[tuple[str, Callable[[], None]]]:
-    return [("installed/auto_loads_and_transfers", _transfer),
-            ("installed/built_in_without_ipv6_transfers", _built_in)]
+        assert count["ib_connect_fast"] and count["ib_connect_stock"]
