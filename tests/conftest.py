@@ -23,6 +23,10 @@ def pytest_addoption(parser):
                      help="only build what the chosen tests boot; or trust that this was done")
 
 
+def scope_of(config):
+    return Scope[config.option.scope.upper()]
+
+
 def needs_of(node):
     return frozenset(tag for mark in node.iter_markers("needs") for tag in mark.args[0].split())
 
@@ -56,13 +60,13 @@ def name_of(item):
 
 
 def is_chosen(item):
-    setup, least = setup_of(item), Scope.ALL
+    setup = setup_of(item)
+    least = Scope.TEST if item.path.name == "test_lab.py" else Scope.ALL
     if setup:
         if not setup.takes(needs_of(item)):
             return False
         least = setup.scope(bool(item.get_closest_marker("core")), needs_of(item))
-    options = item.config.option
-    return selects(options.match, Scope[options.scope.upper()], name_of(item), least)
+    return selects(item.config.option.match, scope_of(item.config), name_of(item), least)
 
 
 def vms_for(item):
@@ -99,7 +103,9 @@ def pytest_collection_finish(session):
 
 @pytest.fixture
 def hosts(setup, request):
-    return rig.enter(setup, request.config.stash[VMS][boot_of(request.node)])
+    config = request.config
+    return rig.enter(setup, config.stash[VMS][boot_of(request.node)],
+                     kmemleak=scope_of(config) >= setup.kmemleak)
 
 
 @pytest.fixture

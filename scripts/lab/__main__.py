@@ -36,7 +36,7 @@ def test(choice: list[str], words: list[str]) -> None:
 
 def shell(kernel: str, modules: list[str], fabric: str) -> None:
     with cluster.boot([kernel] * len(modules), cpus=2, console=True) as hosts:
-        for host, module in zip(hosts, modules):
+        for host, module in zip(hosts, modules, strict=True):
             host.add_device(fabric)
             host.load(module)
         for host in hosts[1:]:

@@ -43,11 +43,11 @@ def _number(value: float, digits: int = 0) -> str:
 
 def _print_table(title: str, heads: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     cells = [list(row) for row in (heads, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     print(f"\n{title}\n")
     for row in cells:
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths)) + " |")
+        print("| " + " | ".join(map(str.ljust, row, widths)) + " |")
 
 
 def _phases(chosen: list[Workload]) -> list[tuple[str, str, list[Workload]]]:

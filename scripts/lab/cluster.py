@@ -67,7 +67,8 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
 
 
 def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, page_pool: bool,
-           cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
+           options: str, cables: list[socket.socket],
+           console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
     arch = kernels.get(kernel).arch
     log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
@@ -76,9 +77,9 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, pag
     # setpriv: the VM dies with this process, however that ends.
     command: list[str | Path] = [
         "setpriv", "--pdeathsig", "KILL", *_emulator(arch), "-nodefaults",
-        "-display", "none", "-m", "2048", "-smp", str(cpus),
+        "-display", "none", "-m", "1024", "-smp", str(cpus),
         "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
-        "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE}",
+        "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE} {options}",
         "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
         *_serial_ports(theirs),
         *_network(index, cables, cards, "" if page_pool or kernel in LINUX_6 else NO_PAGE_POOL)]
@@ -94,9 +95,11 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, pag
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False, page_pool: bool = False) -> Iterator[list[Host]]:
+         console: bool = False, page_pool: bool = False,
+         options: str = "") -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
+    The options go on the kernels' command lines.
     With console, the first has this terminal, and the block's end waits for it to power off.
     """
     if len(names) > 3:
@@ -109,11 +112,14 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
         hosts, processes = zip(*(
-            _start(stack, i, name, cpus, cards, page_pool, cables[i], console and not i)
+            _start(stack, i, name, cpus, cards, page_pool, options, cables[i], console and not i)
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:
                 list(pool.map(lambda host: host.finish_boot(mtu), hosts))
+            for host in hosts:
+                if host.shell.read("/proc/stat").count("\ncpu") != cpus:
+                    raise LabError(f"host {host.name} has not started its {cpus} CPUs")
             yield list(hosts)
         except Hung:
             say(f"the consoles are in {LOGS}")

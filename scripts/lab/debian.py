@@ -50,7 +50,7 @@ class Release:
 
     def dependencies(self, package: str, pattern: str, backports: bool = False) -> list[str]:
         listing = output(self.apt("apt-cache", "depends", package, backports=backports))
-        return re.findall(rf"Depends: ({pattern})$", listing, re.M)
+        return re.findall(rf"Depends: ({pattern})$", listing, re.MULTILINE)
 
     def unpack(self, packages: Sequence[str], target: Path, backports: bool = False) -> None:
         """Put the files of these packages under target."""
@@ -65,7 +65,7 @@ class Release:
         def fill(folder: Path) -> None:
             plan = output(self.apt("apt-get", "-s", "--no-install-recommends", "install",
                                    *packages))
-            self.unpack(re.findall(r"^Inst (\S+)", plan, re.M), folder)
+            self.unpack(re.findall(r"^Inst (\S+)", plan, re.MULTILINE), folder)
         return cached(f"roots/{self}-{name}", " ".join(packages), fill)
 
     def sandbox(self, compiler: str, *libraries: str) -> list[str | Path]:

@@ -19,7 +19,7 @@ SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO:
 # The allocators announce a failure that a test has injected.
 INJECTED_SPLATS = re.compile(
     r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
-    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>", re.S)
+    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>", re.DOTALL)
 # The iWARP CM forgets the requests that wait when their listener closes.
 OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"
@@ -123,9 +123,11 @@ class Host:
             for cpu in $(grep -l 0 /sys/devices/system/cpu/cpu*/online); do echo 1 >$cpu; done""")
         if self.kernel == "debug":
             # No KUnit run at each load; injected failures are silent, and spare no allocation.
+            # With HRTICK each switch of tasks programs a timer, which is slow to emulate.
             self.run("""set -e
                 echo -n none >/sys/module/kunit/parameters/filter_glob
                 cd /sys/kernel/debug
+                echo NO_HRTICK >sched/features
                 echo 0 | tee failslab/verbose fail_page_alloc/verbose fail_page_alloc/min-order
                 echo N | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-wait""")
 

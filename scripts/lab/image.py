@@ -104,7 +104,7 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     listing = subprocess.run(["/sbin/modprobe", "-C", "/dev/null", "-d", kernel.root, "-S",
                               kernel.release, "--show-depends", "-qa", *MODULES],
                              capture_output=True, text=True, check=False).stdout
-    for source in map(Path, set(re.findall(r"^insmod (\S+)", listing, re.M))):
+    for source in map(Path, set(re.findall(r"^insmod (\S+)", listing, re.MULTILINE))):
         target = root / source.relative_to(kernel.root)
         _copy(source, target)
         if target.suffix == ".xz":  # slow to undo in an emulated guest

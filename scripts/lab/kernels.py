@@ -27,7 +27,7 @@ class Packaged:
         prefix, wildcard, _ = self.headers.partition("*")
         if wildcard:
             names = output(self.debian.apt("apt-cache", "pkgnames", prefix))
-            found: list[str] = re.findall(rf"^\S+\d-{self.debian.arch}$", names, re.M)
+            found: list[str] = re.findall(rf"^\S+\d-{self.debian.arch}$", names, re.MULTILINE)
         else:
             found = self.debian.dependencies(self.headers, r"linux-headers-\S+", self.backports)
         if not found:
@@ -114,7 +114,7 @@ def _fetch(name: str, root: Path) -> None:
     # kbuild's own programs run on this machine, whatever they build for.
     Release(debian.codename).unpack(needs(headers, r"linux-kbuild-\S+"), root, origin.backports)
 
-    # Older packages have /lib and /boot. Newer ones have /usr/lib, with the image among the modules.
+    # Older packages have /lib and /boot. Newer ones keep the image with the modules, in /usr/lib.
     if (root / "lib").exists():
         shutil.copytree(root / "lib", root / "usr/lib", symlinks=True, dirs_exist_ok=True,
                         copy_function=shutil.move)

@@ -78,7 +78,7 @@ def _sparse() -> str:
     kernel = kernels.get("6.12")
     printed = step("  building, to learn kbuild's flags",
                    image.module_command(kernel, "-s", "C=2", "CHECK=echo sparse"))
-    command = re.findall(r"^(sparse .*) \S+/ib_conn\.c$", printed, re.M)[0].split()
+    command = re.findall(r"^(sparse .*) \S+/ib_conn\.c$", printed, re.MULTILINE)[0].split()
     # That kernel lacks these options, but its headers have all that the test code needs.
     command += [f"-DCONFIG_{option}=1" for option in TEST_OPTIONS] + [f"-I{ROOT}/net/rds"]
     findings = _in_parallel(lambda name: _findings([*command, ROOT / name], kernel.build),

@@ -14,12 +14,18 @@ class Rig:
         self.hosts: list[Host] = []
         self._setup: Setup | None = None
         self._vms = ExitStack()
+        self._kmemleak = False
 
-    def enter(self, setup: Setup, count: int) -> list[Host]:
-        """Return the hosts a, b and c of a set-up, with count VMs booted."""
+    def enter(self, setup: Setup, count: int, kmemleak: bool) -> list[Host]:
+        """Return the hosts a, b and c of a set-up, with count VMs booted.
+
+        kmemleak doubles the cost of all that a debug kernel does, and its scan takes long.
+        """
         if not self.hosts:
             self.hosts = self._vms.enter_context(
-                cluster.boot(setup.kernels[:count], cpus=2, cards=2))
+                cluster.boot(setup.kernels[:count], cpus=2, cards=2,
+                             options="" if kmemleak else "kmemleak=off"))
+            self._kmemleak = kmemleak
             for host in self.hosts[2:]:
                 host.add_device("rxe")
                 host.load("stock")
@@ -52,5 +58,5 @@ class Rig:
         """With scan, look for leaked memory first."""
         hosts, self.hosts, self._setup = self.hosts, [], None
         with self._vms:
-            if scan:
+            if scan and self._kmemleak:
                 check_memory(hosts)

@@ -22,53 +22,56 @@ class Setup:
     core: Scope = Scope.ALL  # the least scope that runs the core cases here
     rest: Scope = Scope.ALL  # likewise for the other cases
     only: str = ""  # a tag without which a case is left to the other set-ups
+    home_of: str = ""  # `make test` runs the cases with one of these tags here, core or not
     order: tuple[int, int, int] = (0, 1, 2)
     fabric: str = "rxe"
     parameters: str | None = ""  # of our module; with None it is not loaded
     boot: str = ""  # set-ups with the same kernels and the same word here share their VMs
+    kmemleak: Scope = Scope.TEST  # the least scope in which those VMs look for leaked memory
 
     def takes(self, needs: frozenset[str]) -> bool:
         return set(self.only.split()) <= needs <= set(f"{self.tags} {self.only}".split())
 
     def scope(self, core: bool, needs: frozenset[str]) -> Scope:
         """Return the least scope that runs such a case here."""
-        if needs & UNFIT_FOR_DEBUG and self.name == "newest":
-            return Scope.TEST
+        if needs & set(self.home_of.split()):
+            return min(Scope.TEST, self.core if core else self.rest)
         return self.core if core else self.rest
 
 
 CHECK, TEST = Scope.CHECK, Scope.TEST
 OURS = "ours our-a our-b"
-# These cases measure time or memory, or need a module that the debug kernel lacks.
-UNFIT_FOR_DEBUG = {"timed", "once"}
 # Stock trips lockdep, so it never runs on the debug kernel.
 DEBUG = ("debug", "debug", "newest")
 UNLIKE = ("6.12", "6.1", "newest")
 
 
-def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL) -> list[Setup]:
-    kernels = (kernel, kernel, kernel)
-    return [Setup(kernel, kernels, f"{OURS} roce wide full timed {tags}", core),
-            Setup(f"{kernel}-ours-stock", kernels, "mixed our-a roce wide", core, order=(0, 2, 1)),
-            Setup(f"{kernel}-stock-ours", kernels, "mixed our-b roce wide", core, order=(2, 0, 1))]
+def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
+              home_of: str = "") -> list[Setup]:
+    three = (kernel, kernel, kernel)
+    return [Setup(kernel, three, f"{OURS} roce wide full timed {tags}", core, home_of=home_of),
+            Setup(f"{kernel}-ours-stock", three, "mixed our-a roce wide", core, order=(0, 2, 1)),
+            Setup(f"{kernel}-stock-ours", three, "mixed our-b roce wide", core, order=(2, 0, 1))]
 
 
 SETUPS = [
-    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long", boot="long"),
-    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot="long"),
-    Setup("debug-ours-stock", DEBUG, "mixed our-a roce wide debug", TEST, TEST, order=(0, 2, 1),
-          boot="long"),
+    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long", boot="long", kmemleak=Scope.ALL),
     Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None),
     Setup("debug", DEBUG, f"{OURS} roce wide full debug network", CHECK, TEST),
-    Setup("debug-small", DEBUG, f"{OURS} roce small", parameters="small_limits=1"),
-    Setup("debug-faults", DEBUG, "roce", TEST, TEST, only="faults", parameters="small_limits=1"),
+    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts"),
+    Setup("debug-ours-stock", DEBUG, "mixed our-a roce wide debug", TEST, home_of="mixed debug",
+          order=(0, 2, 1)),
+    Setup("debug-stock-ours", DEBUG, "mixed our-b roce wide", home_of="mixed", order=(2, 0, 1)),
+    Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults",
+          parameters="small_limits=1"),
     Setup("debug-siw", DEBUG, f"{OURS} iwarp wide full debug", TEST, fabric="siw"),
     Setup("debug-siw-cuts", DEBUG, "", only="cuts", fabric="siw"),
     Setup("debug-siw-long", DEBUG, "", only="long", fabric="siw"),
     Setup("debug-siw-network", DEBUG, "", only="network", fabric="siw"),
     Setup("debug-siw-small", DEBUG, f"{OURS} iwarp small faults", fabric="siw",
           parameters="small_limits=1"),
-    *_packaged("newest", "once", TEST),
+    # Cases that measure time or memory would measure the debug kernel's checks.
+    *_packaged("newest", "once", TEST, home_of="timed once"),
     Setup("6.12-with-6.1", UNLIKE, f"{OURS} roce wide full", TEST),
     Setup("6.1-with-6.12", UNLIKE, f"{OURS} roce wide full", TEST, order=(1, 0, 2)),
     Setup("6.12-with-newest-stock", UNLIKE, "mixed our-a roce wide", TEST, order=(0, 2, 1)),

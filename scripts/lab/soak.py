@@ -27,8 +27,9 @@ class Soak:
         size = pick((1, 100, 2049, 8192, 70001, 300000))
         transfer = (f"--size {size} --depth {pick((1, 4, 16))} --survive "
                     f"--free {pick(('once', 'lazy', 'invalidate'))}")
-        return pick((f"stream --size {size} --window 8", f"stream --size {size} --window 4 "
-                     "--both-ways", f"rpc --size {size} --depth 4", f"write {transfer}",
+        return pick((f"stream --size {size} --window 8",
+                     f"stream --size {size} --window 4 --both-ways",
+                     f"rpc --size {size} --depth 4", f"write {transfer}",
                      f"read {transfer}")) + f" --tos {pick((0, 0, 1))}"
 
     def start(self) -> None:

@@ -31,7 +31,7 @@ def say(text: str) -> None:
 
 
 def output(command: Command) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise LabError(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout
@@ -59,7 +59,7 @@ def step(title: str, command: Command, cwd: Path | None = None) -> str:
 
 def as_root(command: list[str]) -> None:
     if subprocess.run([*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", *command],
-                      stdout=subprocess.DEVNULL).returncode:
+                      stdout=subprocess.DEVNULL, check=False).returncode:
         raise LabError(f"failed: {' '.join(command)}")
 
 

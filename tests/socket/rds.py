@@ -6,7 +6,7 @@ import itertools
 import socket
 import struct
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import pytest
@@ -236,10 +236,8 @@ class Socket:
         self._messages += [] if got.statuses else [got]
 
     def has_nothing(self):
-        try:
+        with suppress(BlockingIOError):
             self._sort(self.next(flags=socket.MSG_DONTWAIT))
-        except BlockingIOError:
-            pass
         return not self._messages and not self._statuses
 
     def round_trip(self):
@@ -305,6 +303,8 @@ class Socket:
     def is_refused(self, cookie, size=1, offset=0, flags=WRITE):
         """Try an operation, and wait out the reset if it fails."""
         self.round_trip()
+        if self.host.fabric == "siw":
+            self.host.run("dmesg -c")
         self.rdma(cookie, self.buffer(size), flags | NOTIFY, offset, token=9)
         token, status = self.status()
         if status == SUCCESS:
@@ -312,8 +312,8 @@ class Socket:
         self.round_trip()
         assert token == 9
         if status == DROPPED and self.host.fabric == "siw":
-            # An iWARP peer ends the connection without saying why, but it knows.
-            assert connection(self.peer.host, self.host)["last_drop"] == "key_misused"
+            # An iWARP peer refuses with a TERMINATE, which siw logs but does not pass on.
+            assert "siw: got TERMINATE" in self.host.run("dmesg")
         else:
             assert status in (SUCCESS, REMOTE_ERROR)
         return status != SUCCESS
@@ -419,6 +419,11 @@ def flows(host, amount=20):
     """Wait until the host has received some more messages."""
     start = host.counters()["recv_queued"]
     until("traffic flows", lambda: host.counters()["recv_queued"] >= start + amount)
+
+
+def running_time(*hosts):
+    """A clock in seconds that leaves out the time for which the machine has held these VMs up."""
+    return time.monotonic() - sum(host.seconds_stalled() for host in hosts)
 
 
 def settle():

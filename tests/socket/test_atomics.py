@@ -31,7 +31,7 @@ def test_add_and_swap(a, b, backend):
 @core
 @needs("ours")
 def test_what_the_device_cannot_do_gets_one_error(a, b):
-    owner, user, word, cookie, old = counter(a, b)
+    _, user, word, cookie, old = counter(a, b)
     user.option(RECVERR, struct.pack("i", 1))
     user.atomic(MASKED_FADD, cookie, old, 1, 0x80, token=0)
     user.atomic(MASKED_CSWP, cookie, old, 40, 1, 0xff, 0xff, token=1, flags=SILENT)

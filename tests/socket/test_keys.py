@@ -60,7 +60,7 @@ def test_unaligned_8k_comes_from_the_8k_pool(a, b, backend):
 
 def shared(a, b, backend, flags=0, process=0):
     """A key that b has, whose message is acked; and a socket of a's that outlives the owner."""
-    bystander, user = connected(a, b)
+    _, user = connected(a, b)
     owner = Socket(a, process=process)
     owner.peer = user
     target = owner.buffer(8 * KIB, 100)
@@ -143,7 +143,7 @@ def test_use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
         assert owner.receive().data == b"done"
         assert a.pinned_pages() == 0
     # The reply's buffer is posted again only after the delivery.
-    assert [event for _, event, _ in hits][0] == "rds_ib_mr_unpin"
+    assert next(event for _, event, _ in hits) == "rds_ib_mr_unpin"
     assert target.holds(source) and user.is_refused(cookie)
 
 
@@ -162,7 +162,7 @@ def test_sustained_use_once_with_invalidate(a, b):
 @parametrize("backend", BACKENDS)
 def test_key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
     long_grace(a)
-    owner, user = connected(a, b)
+    owner, _ = connected(a, b)
     owner.free_mr(owner.share(owner.buffer(PAGE), backend=backend), INVALIDATE)
     until("the ack releases it", lambda: not a.pinned_pages(), 2)
 
@@ -172,7 +172,7 @@ def test_key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
 def test_close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
     long_grace(a)
     owner, _, _, _ = shared(a, b, backend)
-    bystander, user = connected(a, b)
+    _, user = connected(a, b)
     target = owner.buffer(PAGE)
     b.cut()
     cookie = owner.offer(target, backend=backend)
@@ -381,7 +381,7 @@ def test_key_is_not_reissued_by_a_new_device(a, b, fate):
 def test_pool_sizes_are_hard_limits(a, b, backend):
     reload(a, "rds_ib_mr_8k_pool_size=20 rds_ib_mr_1m_pool_size=4")
     long_grace(a)
-    owner, user = connected(a, b)
+    owner, _ = connected(a, b)
     for size, name, limit in ((1, "8k", 20), (64 * KIB, "1m", 4)):
         target = owner.buffer(size)
         cookies, reply = register_many(owner, 100, target, backend)
@@ -429,7 +429,7 @@ def test_many_live_keys_cost_others_nothing(a, b):
     cookies = register_many(owner, 20000, small)[0] + register_many(owner, 10000, large)[0]
     assert len(set(cookies)) == 30000
     assert user.can_write(cookies[0], small) and user.can_write(cookies[-1], large)
-    assert all(crowded < 3 * before for crowded, before in zip(costs(), alone))
+    assert all(crowded < 3 * before for crowded, before in zip(costs(), alone, strict=True))
     owner.close()
     assert a.pinned_pages() == 0
     until("the pools shrink", lambda: not pool(a, "8k")["total"] + pool(a, "1m")["total"])
@@ -461,7 +461,7 @@ def test_held_keys_do_not_block_device_removal(a, b, backend):
 @core
 @needs("ours full roce")
 def test_reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
-    owner, user = connected(a, b)
+    _, user = connected(a, b)
     other_owner, other = connected(a, b)
     cookie = other_owner.share(other_owner.buffer(PAGE))
     local = user.buffer(PAGE)
@@ -490,8 +490,9 @@ def test_refusal_is_not_cut_off_by_the_owners_teardown(a, b):
     assert owner.has_nothing()
 
 
-@needs("debug ours full")
+@needs("debug ours roce full")
 def test_owner_names_the_misuse_of_its_key(a, b):
+    """On the debug kernel, since the soft-RoCE of Linux 6 does not report it."""
     _, user = connected(a, b)
     with counting(a) as grown:
         assert user.is_refused(0x7fffff01)

@@ -44,9 +44,9 @@ def frames(port):
         "no_greeting": (1, [send(header(1, port), fill=1)], "bad_greeting"),
         "two_greetings": (1, GREETING + GREETING[:1], "bad_greeting"),
         "tiny_window": (1, [send(header(flags=HELLO, credit=1))], "bad_credit"),
-        "false_credits": (1, GREETING + [send(header(seq=0, credit=200))], "bad_credit"),
-        "half_header": (1, GREETING + [send(header(1, port), fill=20)], "short_frame"),
-        "fast_overlong": (1, GREETING + [send(header(MIB, port), fill=69632)], "long_frame"),
+        "false_credits": (1, [*GREETING, send(header(seq=0, credit=200))], "bad_credit"),
+        "half_header": (1, [*GREETING, send(header(1, port), fill=20)], "short_frame"),
+        "fast_overlong": (1, [*GREETING, send(header(MIB, port), fill=69632)], "long_frame"),
         "shifted_pieces": (1, GREETING + [send(header(seq=0), header(12288, port), fill=4096)] * 3,
                            "bad_fragment"),
     }
@@ -110,7 +110,7 @@ def test_newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
     printed = b.run(f"rds-peer connect {b.address} {a.address} {PORT} "
                     f"{offer(b.address, a.address, tos, fast=(0xfa57, 9, 99))} "
                     f"{' '.join(GREETING)} send:{header(3, receiver.port, flags=2)}+3 expect:4")
-    established, hello, *others = (line.split()[-1] for line in printed.splitlines())
+    established, hello, *_ = (line.split()[-1] for line in printed.splitlines())
     chunks, window, padded = (5, 19, 0) if a.fabric == "siw" else (16, 6, 112)
     accept = offer(a.address, b.address, tos, fast=(0xfa57, 1, chunks))
     assert established == accept.ljust(padded, "0")

@@ -110,7 +110,7 @@ def test_documented_names_are_the_modules(a, b):
     }
     for title, names in actual.items():
         section = text.split(f"## {title}\n")[1].split("\n## ")[0]
-        cells = " ".join(re.findall(r"^\|([^|]*)", section, re.M))
+        cells = " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE))
         assert set(re.findall(r"`(?:net\.rds\.ib\.)?(\w+)`", cells)) == set(names), title
     reasons = re.findall(r'R\(\w+, "(\w+)"', (ROOT / "net/rds/ib_reason.h").read_text())
     advice = (ROOT / "docs/troubleshooting.md").read_text()
@@ -151,7 +151,7 @@ def test_idle_connection_holds_at_most_1_mib(a, b):
 
 @needs("once")
 def test_unread_message_of_64_bytes_holds_at_most_512(a, b):
-    left, right = connected(a, b)
+    left, _ = connected(a, b)
     await_redials()
     before = free_memory(b)
     assert left.send_many(50000, bytes(64)) == 50000

@@ -7,7 +7,7 @@ from lab.host import until
 from lab.load import Load
 from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SHORT_SENDS, SUCCESS, SYSCTL, WRITE, Socket,
                  connected, connection, counting, eventually, flows, fresh_lane, needs, pair,
-                 parametrize, pool, reset, sockaddr, tracing)
+                 parametrize, pool, reset, running_time, sockaddr, tracing)
 
 
 def state_is(host, peer, *states, tos=0):
@@ -59,9 +59,9 @@ def test_traffic_is_back_within_2_s(a, b, seconds):
     time.sleep(seconds)
     a.mend()
     b.mend()
-    mended = time.monotonic()
+    mended = running_time(a, b)
     assert right.receive().data == b"through"
-    assert time.monotonic() - mended < 2
+    assert running_time(a, b) - mended < 2
 
 
 @needs("cuts")
@@ -191,7 +191,7 @@ def test_registration_meets_teardown(a, b):
     assert all(load.finish()["total_ops"] for load in loads)
     assert grown["ib_frmr_registrations"] and grown["ib_fmr_registrations"]
     # Whatever the resets have flushed, the MRs in the pool are good.
-    owner, user = connected(a, b)
+    connected(a, b)
     with counting(a) as grown:
         assert Load(a, b, "write --depth 16 --count 100").wait()["ops"] == 100
     assert not grown["ib_connect_fast"]
@@ -274,7 +274,7 @@ def second_device(host):
 @needs("cuts")
 def test_two_devices_have_their_own_pools(a, b):
     ips = ("192.0.2.129", "192.0.2.130")
-    for host, ip in zip((a, b), ips):
+    for host, ip in zip((a, b), ips, strict=True):
         second_device(host)
         host.run(f"/sbin/ip addr add {ip}/25 dev eth1")
     for owner, user in (pair(a, b), eventually(lambda: pair(a, b, ips), errno.ENOPROTOOPT)):

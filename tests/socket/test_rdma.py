@@ -4,6 +4,7 @@ import errno
 import socket
 import struct
 import time
+from itertools import pairwise
 
 from lab.guest import Op, Sys, words
 from lab.host import until
@@ -103,7 +104,7 @@ def test_frames_and_writes_are_fenced_after_reads(a, b):
         user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
         user.transfer(cookie, source, WRITE)
     posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
-    after_reads = [later for earlier, later in zip(posts, posts[1:]) if earlier[0] in READ_OPCODES]
+    after_reads = [later for earlier, later in pairwise(posts) if earlier[0] in READ_OPCODES]
     assert after_reads[0] == (SEND_OPCODE, FENCE_FLAG)
     assert after_reads[1] in ((WRITE_OPCODE, FENCE_FLAG), (SEND_OPCODE, FENCE_FLAG))
     assert copy.holds(remote) and remote.holds(source)
@@ -125,7 +126,7 @@ def test_no_notification_while_the_device_has_the_buffer(a, b):
 @core
 @needs("our-b")
 def test_recverr_reports_a_failure_unasked(a, b):
-    owner, user = connected(a, b, tos=fresh_lane())
+    _, user = connected(a, b, tos=fresh_lane())
     user.option(RECVERR, struct.pack("i", 1))
     user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
     # An iWARP peer ends the connection without saying why.

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The lab's own promises: that no case is left out, and what a pattern chooses."""
+import subprocess
+import sys
+
+import pytest
+
+from lab.setups import Scope, selects
+from lab.system import ROOT
+
+
+def test_make_test_runs_every_case():
+    defined = {f"tests/socket/{path.name}::{line[4:line.index('(')]}"
+               for path in ROOT.glob("tests/socket/test_*.py")
+               for line in path.read_text().splitlines() if line.startswith("def test_")}
+    listing = subprocess.run([sys.executable, "-B", "-m", "pytest", "--collect-only", "-q",
+                              "--scope=test", "tests/socket"],
+                             cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert {line.partition("[")[0] for line in listing.splitlines() if "::" in line} == defined
+
+
+@pytest.mark.parametrize(("pattern", "least", "chosen"), [
+    ("keys", Scope.TEST, True),
+    ("key", Scope.TEST, False),
+    ("exact_*", Scope.TEST, True),
+    ("keys/exact_bounds.frmr", Scope.TEST, True),
+    ("exact_bounds.fmr", Scope.TEST, False),
+    ("6.1", Scope.TEST, False),
+    ("keys", Scope.ALL, False),
+    ("6.12", Scope.ALL, True),
+    ("6.*/keys", Scope.ALL, True),
+])
+def test_pattern(pattern, least, chosen):
+    assert selects([pattern], Scope.TEST, "6.12/keys/exact_bounds.frmr", least) == chosen
