@@ -128,9 +128,12 @@ def pytest_runtest_makereport(item, call):
         return
     if call.when == "setup" or call.excinfo.errisinstance(Hung):
         item.stash[OUT_OF_STEP] = True
-    else:
+        return
+    try:
         item.add_report_section(call.when, "connections", "".join(
             f"host {host.name}: {host.first_connections()}" for host in rig.hosts))
+    except (Hung, OSError):
+        item.stash[OUT_OF_STEP] = True
 
 
 @pytest.hookimpl(trylast=True)

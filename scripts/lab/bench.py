@@ -85,7 +85,7 @@ def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: fl
             for client, server, some in _phases(chosen)[::-1 if boot % 2 else 1]:
                 hosts = stack.enter_context(
                     cluster.boot([machines.kernel] * 2, machines.cpus, machines.mtu))
-                stack.enter_context(measure.transports(hosts[0], hosts[1], client, server))
+                measure.start(hosts[0], hosts[1], client, server)
                 pairs.append((hosts, client, some))
             for workload in chosen:
                 _alternate(workload, {client: hosts for hosts, client, some in pairs
@@ -115,9 +115,10 @@ def _count_work(chosen: list[Workload]) -> list[list[str]]:
     counted: dict[tuple[Workload, str], Figures] = {}
     with cluster.boot(["6.12"] * 2) as (a, b):
         for client, server, some in _phases(chosen):
-            with measure.transports(a, b, client, server):
-                for workload, figures in measure.work(a, b, some).items():
-                    counted[workload, client] = figures
+            measure.start(a, b, client, server)
+            for workload, figures in measure.work(a, b, some).items():
+                counted[workload, client] = figures
+            measure.stop(a, b)
     return [[each.title, *(" / ".join(_number(counted[each, side][name], 2)
                                       for side in ("ours", "stock")) for name in WORK)]
             for each in chosen]
@@ -128,9 +129,10 @@ def _compare_iwarp(chosen: list[Workload], boots: int, seconds: float) -> list[l
     for _ in range(boots):
         with cluster.boot(["6.12"] * 2) as hosts:
             for side in ("ours", "tcp"):
-                with measure.transports(hosts[0], hosts[1], side, side, "siw"):
-                    _time(hosts, samples, side, [each for each in chosen
-                                                 if side == "ours" or not each.needs_rdma], seconds)
+                measure.start(hosts[0], hosts[1], side, side, "siw")
+                _time(hosts, samples, side,
+                      [each for each in chosen if side == "ours" or not each.needs_rdma], seconds)
+                measure.stop(hosts[0], hosts[1])
     return [[each.title, *(_number(samples.median(each, side)) for side in ("ours", "tcp"))]
             for each in chosen]
 
@@ -142,8 +144,8 @@ def _among_many_connections(seconds: float) -> list[list[str]]:
     spread = " --sockets 1000 --lanes 250 --warmup 3" + "".join(
         f" --local {address}" for address in addresses)
     samples = Samples()
-    with (cluster.boot(["6.12"] * 2) as hosts,
-          measure.transports(hosts[0], hosts[1], "ours", "ours")):
+    with cluster.boot(["6.12"] * 2) as hosts:
+        measure.start(hosts[0], hosts[1], "ours", "ours")
         _time(hosts, samples, "one", chosen * 3, seconds)
         for address in addresses:
             hosts[0].run(f"/sbin/ip addr add {address}/25 dev eth0; sleep 1; rds-bench first "

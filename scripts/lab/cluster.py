@@ -27,7 +27,6 @@ ARCH_COMMAND_LINE = {"amd64": "console=ttyS0 acpi=noirq no_timer_check tsc=relia
 # The newest soft-RoCE can deadlock on packets from a page pool: see docs/limits.md. With these
 # options virtio-net uses none, as it never does on Linux 6.
 NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
-LINUX_6 = ("6.1", "6.12", "older")
 
 _started = itertools.count(1)
 
@@ -82,7 +81,8 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, pag
         "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE} {options}",
         "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
         *_serial_ports(theirs),
-        *_network(index, cables, cards, "" if page_pool or kernel in LINUX_6 else NO_PAGE_POOL)]
+        *_network(index, cables, cards,
+                  "" if page_pool or kernel in kernels.LINUX_6 else NO_PAGE_POOL)]
     process = subprocess.Popen(command, stdin=None if console else subprocess.DEVNULL,
                                pass_fds=[end.fileno() for end in (*theirs, *cables)])
     stack.callback(process.wait)

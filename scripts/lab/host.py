@@ -131,13 +131,22 @@ class Host:
                 echo 0 | tee failslab/verbose fail_page_alloc/verbose fail_page_alloc/min-order
                 echo N | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-wait""")
 
-    def reboot(self) -> None:
-        """Reset the machine with no goodbye to its peers, and set it up as before."""
-        module, fabric, parameters = self.module, self.fabric, self.parameters
+    def reboot(self, module: str = "") -> None:
+        """Reset the machine with no goodbye to its peers, and load that module or the same."""
+        fabric, parameters = self.fabric, "" if module else self.parameters
+        module = module or self.module
         self.shell.start(Op.RUN, data=b"echo b >/proc/sysrq-trigger")
         self.finish_boot()
         self.add_device(fabric)
         self.load(module, parameters)
+
+    def change_to(self, module: str) -> None:
+        """Replace the transport. Stock cannot safely leave Linux 7: see docs/limits.md."""
+        if self.module == "stock" and self.kernel not in kernels.LINUX_6:
+            self.reboot(module)
+        else:
+            self.unload()
+            self.load(module)
 
     def add_device(self, fabric: str) -> None:
         """fabric is rxe (soft-RoCE) or siw (soft-iWARP), which Debian's kernels lack."""
@@ -272,7 +281,7 @@ class Host:
 
         /proc/lockdep_stats shows the same, but walks the whole graph of locks first.
         """
-        address = int(self.run("grep -m 1 ' debug_locks$' /proc/kallsyms").split()[0], 16)
+        address = kernels.get(self.kernel).extent_of("debug_locks")[0]
         memory = self.shell.open("/proc/kcore")
         elf = self.shell.pread(memory, 4096, 0)
         first, count = struct.unpack_from("32xQ16xH", elf)

@@ -44,6 +44,7 @@ PACKAGED = {
     "arm64-6.1": Packaged(Release("bookworm", "arm64"), "linux-headers-arm64"),
 }
 NAMES = (*PACKAGED, "debug")
+LINUX_6 = ("6.12", "6.1", "older")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,14 @@ class Kernel:
     @property
     def build(self) -> Path:
         return self.modules / "build"
+
+    def extent_of(self, symbol: str) -> tuple[int, int]:
+        """Return a symbol's address and the next one's, in a kernel that the lab has built."""
+        found = re.search(rf"^(\w+) \w {symbol}\n(\w+)", (self.build / "System.map").read_text(),
+                          re.MULTILINE)
+        if not found:
+            raise LabError(f"the {self.name} kernel has no {symbol}")
+        return int(found[1], 16), int(found[2], 16)
 
     @property
     def arch(self) -> str:

@@ -2,8 +2,6 @@
 """Running rds-bench between two hosts: for its rate, or to count the work behind it."""
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from .host import DEVICE, Host
 from .workloads import Workload
@@ -15,14 +13,16 @@ TRACING = "/sys/kernel/tracing"
 PROBES = {"rxe_post_send": "posts", "rxe_post_recv": "posts", "rxe_cq_post": "completions"}
 
 
-@contextmanager
-def transports(a: Host, b: Host, client: str, server: str, fabric: str = "rxe") -> Iterator[None]:
+def start(a: Host, b: Host, client: str, server: str, fabric: str = "rxe") -> None:
     """Load a transport on each host, on a new device, and start the server on b."""
     for host, module in ((a, client), (b, server)):
         host.add_device(fabric)
         host.load(module)
     b.spawn(f"rds-bench serve --local {b.address}{_transport(b)}")
-    yield
+
+
+def stop(a: Host, b: Host) -> None:
+    """Make room for other transports."""
     b.tidy()
     for host in (a, b):
         host.wait_until_unused()

@@ -22,6 +22,7 @@ FOLDER = CACHE / "package"
 CLONE = FOLDER / "clone"
 DESTDIR = FOLDER / "destdir"
 NAME = "rds-fastreg-dkms"
+RELEASES = {"0.1.0": "731dcac"}  # the commit of each
 APT = ("apt-get", "-y", "--no-install-recommends")
 
 # With every driver, depmod and the initrd would take longer than the builds.
@@ -113,14 +114,29 @@ def deb() -> Path:
     return next(CLONE.glob("build/*.deb"))
 
 
+def _export(commit: str, folder: Path) -> None:
+    output(["git", "-C", _clone(), "archive", "-o", folder / "source.tar", commit])
+    output(["tar", "-xf", folder / "source.tar", "-C", folder])
+
+
 def deb_of(commit: str) -> Path:
     """Return the package of an earlier commit."""
     def build(folder: Path) -> None:
-        output(["git", "-C", _clone(), "archive", "-o", folder / "source.tar", commit])
-        output(["tar", "-xf", folder / "source.tar", "-C", folder])
+        _export(commit, folder)
         step(f"making the package of {commit}",
              ["env", *_link_flags(), folder / "packaging/build-deb"])
     return next(cached(f"package/{commit}", commit, build).glob("build/*.deb"))
+
+
+def module_of(commit: str, kernel: kernels.Kernel) -> Path:
+    """Return the module of an earlier commit."""
+    def build(folder: Path) -> None:
+        _export(commit, folder)
+        step(f"building the module of {commit}",
+             kernel.make("-C", folder, f"KDIR={kernel.build}"))
+        output(["strip", "--strip-debug", *folder.glob("build/*/rds_rdma.ko")])
+    return next(cached(f"package/{commit}-{kernel.name}", kernel.release, build)
+                .glob("build/*/rds_rdma.ko"))
 
 
 @dataclass(frozen=True)

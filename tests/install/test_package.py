@@ -10,7 +10,7 @@ from lab import kernels, package
 from lab.debian import DEBIAN_12, DEBIAN_13
 from lab.package import DESTDIR, NAME, kernel_packages
 
-FIRST_VERSION = "731dcac"  # 0.1.0, which left its builds to DKMS's AUTOINSTALL
+FIRST_VERSION = package.RELEASES["0.1.0"]  # It left its builds to DKMS's AUTOINSTALL.
 BACKPORTS = ("-t", "trixie-backports")
 HOOK = "/etc/kernel/postinst.d/dkms-rds-fastreg"
 

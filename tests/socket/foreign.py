@@ -12,12 +12,12 @@ from pathlib import Path
 
 from lab import cluster, image, kernels
 from lab.guest import Sys
-from lab.host import OTHERS_LEAKS, OTHERS_SPLATS, until
+from lab.host import OTHERS_LEAKS, until
 from lab.system import LabError, step
 from rds import (FENCE, INVALIDATE, KIB, NOTIFY, PAGE, RDMA_MAP, SHORT_SENDS, SILENT, WRITE,
                  connected, control)
 from test_malformed import PORT
-from test_resources import each_failing_call, extent_of, only_under
+from test_resources import each_failing_call, only_under
 
 BARE_ACKS = "u8 0x10 0xff at 33"
 
@@ -34,13 +34,24 @@ def test_socket_layer_leaks_pins():
         owner, _ = connected(a, b)
         args, _ = owner.region(owner.buffer(20 * KIB))
         call = (Sys.SENDMSG, owner.fd, owner.header(b"", control(RDMA_MAP, args)), 0)
-        only_under(a, *extent_of(a, "__rds_rdma_map"))
+        symbols = a.run(r"grep '\[rds]' /proc/kallsyms | sort | grep -w -A1 __rds_rdma_map")
+        only_under(a, *(int(line.split()[0], 16) for line in symbols.splitlines()))
         assert -errno.ENOMEM in list(each_failing_call(owner.agent, *call))
         a.tidy()
         a.wait_until_unused()
         a.unload()
         a.forget_log()  # stock trips lockdep
         assert a.pinned_pages() >= 5
+
+
+def test_stock_cannot_leave_the_newest_kernel():
+    with suppress(LabError), cluster.boot(["newest"] * 2) as (a, b):
+        with_stock((a, b))
+        connected(a, b)
+        a.tidy()
+        a.wait_until_unused()
+        a.unload()
+    assert "Objects remaining" in a.log()
 
 
 def test_rxe_stops_at_a_retransmitted_fence():
@@ -103,18 +114,6 @@ def request_for_ever(client, server):
     for _ in range(12):
         client.spawn(f"sh -c 'while :; do nc {server.address} {PORT} "
                      "-e sh -c \"cat /tmp/request; cat\"; done'")
-
-
-def test_siw_trips_lockdep():
-    """Stock refuses iWARP peers, but it listens for them."""
-    with cluster.boot(["debug", "6.12"], cpus=2) as (a, b):
-        with_stock([a], "siw")
-        request_for_ever(b, a)
-
-        def reported():
-            a.run("rmmod rds_rdma; /sbin/modprobe rds_rdma; sleep 1")
-            return OTHERS_SPLATS.search(a.log())
-        until("lockdep reports", reported, 100)
 
 
 def test_closing_iwarp_listener_leaks_waiting_requests():

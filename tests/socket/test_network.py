@@ -238,16 +238,9 @@ def restart_peer(a, b, restart, lose_first_sends):
     assert lose_first_sends or right.receive().data == b"queued"
 
 
-def reloading(host, module):
-    def restart():
-        host.unload()
-        host.load(module)
-    return restart
-
-
 @needs("cuts")
 def test_peer_reloads_its_module(a, b):
-    restart_peer(a, b, reloading(b, "ours"), lose_first_sends=True)
+    restart_peer(a, b, lambda: b.change_to("ours"), lose_first_sends=True)
 
 
 @needs("long")
@@ -258,7 +251,7 @@ def test_peer_reboots(a, b):
 @needs("mixed debug")
 def test_peer_changes_to_ours_and_back(a, b):
     for module, form in (("ours", "fast"), ("stock", "stock")):
-        restart_peer(a, b, reloading(b, module), lose_first_sends=False)
+        restart_peer(a, b, lambda: b.change_to(module), lose_first_sends=False)
         assert connection(a, b)["format"] == form
 
 

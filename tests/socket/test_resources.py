@@ -5,24 +5,21 @@ Allocations fail on RoCE only, since siw does not survive its own failing: see d
 """
 import errno
 import itertools
+import re
 from collections import defaultdict
 
 import pytest
 
+from lab import image, kernels
 from lab.guest import Op, Sys, words
 from lab.host import SOL_RDS, until
+from lab.system import output
 from rds import (GET_MR, INVALIDATE, KIB, NOTIFY, RDMA_MAP, SUCCESS, WRITE, connected, connection,
                  control, has_struck, inject, needs, parametrize, reset)
 
 ALLOCATORS = {"slab": "/sys/kernel/debug/failslab", "page": "/sys/kernel/debug/fail_page_alloc"}
 # The kernel fails the call whose running count is a multiple of the interval.
 _counts = defaultdict(int)
-
-
-def extent_of(host, function):
-    """Its first address, and that of the next symbol."""
-    lines = host.run(f"sort /proc/kallsyms | grep -E -A1 ' {function}([[:space:]]|$)'").splitlines()
-    return [int(line.split()[0], 16) for line in lines]
 
 
 def set_range(host, rule, start, end):
@@ -45,9 +42,9 @@ def never_under(host, start, end):
 
 def only_under_our_code(host):
     """The socket layer has faults of its own: see docs/limits.md."""
-    text = [int(line.split()[0], 16) for line in
-            host.run(r"grep -i ' t .*\[rds_rdma]' /proc/kallsyms | grep -v init").splitlines()]
-    only_under(host, min(text), max(text))
+    start = int(host.shell.read("/sys/module/rds_rdma/sections/.text"), 16)
+    sizes = output(["size", "-A", image.BUILD / kernels.get("debug").release / "rds_rdma.ko"])
+    only_under(host, start, start + int(re.search(r"^\.text +(\d+)", sizes, re.MULTILINE)[1]))
 
 
 def each_failing_call(agent, *call):
@@ -170,8 +167,9 @@ def test_load_allocations(a, b):
     a.undo.callback(a.load, "ours", parameters)
     module, outcomes = agent.open("/lab/rds_rdma.ko"), []
     # Only what our init function allocates, and not the module loader before it
-    only_under(a, *extent_of(a, "do_one_initcall"))
-    never_under(a, *extent_of(a, "sysfs_slab_add"))  # it leaks: see docs/limits.md
+    extent_of = kernels.get("debug").extent_of
+    only_under(a, *extent_of("do_one_initcall"))
+    never_under(a, *extent_of("sysfs_slab_add"))  # it leaks: see docs/limits.md
     a.cut()
     for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
         outcomes.append(result)
