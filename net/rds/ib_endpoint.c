@@ -56,11 +56,15 @@ static void on_qp_event(struct ib_event *event, void *context)
 	switch (event->event) {
 	case IB_EVENT_QP_ACCESS_ERR:
 		/*
-		 * Soft-RoCE raises this before it sends its NAK, and a stop could cut that
-		 * off: the peer would then not learn which operation was refused. The QP
-		 * fails by itself, and the flush or the peer's hang-up starts the stop.
+		 * A software device raises this before it sends its refusal, and a stop could
+		 * cut that off: the peer would not learn which operation was refused. The QP
+		 * fails by itself, and the flush or the peer's hang-up starts the stop. On an
+		 * adapter no completion need follow.
 		 */
-		WRITE_ONCE(ep->key_misused, true);
+		if (ib_uses_virt_dma(event->device))
+			WRITE_ONCE(ep->key_misused, true);
+		else
+			rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
 		break;
 	case IB_EVENT_QP_FATAL:
 	case IB_EVENT_QP_REQ_ERR:

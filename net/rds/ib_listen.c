@@ -160,7 +160,7 @@ static int bind_listener(struct listener *listener)
  * rds_ib_listen_bind - claim RDS's ports
  *
  * This comes first of all, since it is what finds another RDMA transport: the
- * socket layer would BUG on a second one.
+ * socket layer of Linux 6 would BUG on a second one.
  *
  * Context: Module init.
  * Return: 0 or an errno. rds_ib_listen_stop() undoes it either way.

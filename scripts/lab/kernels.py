@@ -189,7 +189,7 @@ def _build(kernel: Kernel, tree: Path) -> None:
     require_gcc_16()
     objects = kernel.root / "tree"
     make = configure(tree, objects, _options(kernel.name), f"CC={CC}", f"HOSTCC={CC}")
-    step(f"building the {kernel.name} kernel (the first time, 4 to 8 minutes on 2 cores)",
+    step(f"building the {kernel.name} kernel (the first time, 5 to 10 minutes on 2 cores)",
          [*make, "all"])
     output([*make, f"INSTALL_MOD_PATH={kernel.root}", "DEPMOD=/sbin/depmod", "modules_install"])
     kernel.image.parent.mkdir(exist_ok=True)

@@ -5,10 +5,11 @@ import socket
 import struct
 import time
 
+from lab import image, kernels
 from lab.guest import Op, Sys, words
 from lab.host import until
 from lab.soak import reload_under_fire
-from lab.system import ROOT
+from lab.system import ROOT, output
 from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, core, fresh_lane, needs,
                  pool, reload, tracing)
 
@@ -97,6 +98,14 @@ def test_queue_pairs_and_regions_show_in_rdma_resource(a, b):
     assert re.search(rf"lqpn {connection(a, b)['qp']} .*type RC state RTS.*\[(rds_rdma|rdma_cm)\]",
                      a.run("rdma resource show qp"))
     assert "mrlen 4096" in a.run("rdma resource show mr")
+
+
+@needs("once")
+def test_shared_workqueue_is_used_only_where_paths_have_none(a):
+    """The module would build and load if the probe for a path's workqueue missed."""
+    uses = output(["nm", "--undefined-only", "-j", image.BUILD / a.run("uname -r").strip()
+                   / "rds_rdma.ko"]).split()
+    assert ("rds_wq" in uses) == (a.kernel in kernels.LINUX_6)
 
 
 @needs("once")
