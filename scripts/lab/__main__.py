@@ -9,8 +9,8 @@ from functools import partial
 from . import bench, cluster, fuzz, kernels, lint, soak
 from .system import ROOT, LabError, install
 
-# Two clusters at a time: one seldom keeps two cores busy, and some cases wait for minutes.
-WORKERS = 2
+# One cluster keeps about one core busy, and some cases wait for minutes.
+WORKERS = 3
 # For each target, the options that say what pytest runs
 TESTS = {
     "check": ["--scope=check"],

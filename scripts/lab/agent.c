@@ -149,11 +149,11 @@ static void call_failing(struct reply *reply, const union word *args, long nth)
 /* The data is a path. Small reads, since a sysctl file allocates all that is asked for. */
 static long read_file(struct reply *reply)
 {
-	int file = result(open(data, O_RDONLY));
+	int file = open(data, O_RDONLY);
 	long done;
 
 	if (file < 0)
-		return file;
+		return -errno;
 	while ((done = result(read(file, data + reply->len, 1 << 14))) > 0)
 		reply->len += done;
 	close(file);
@@ -163,12 +163,12 @@ static long read_file(struct reply *reply)
 /* The data is a path, a zero byte, and the contents. */
 static long write_file(size_t len)
 {
-	int file = result(open(data, O_WRONLY | O_CREAT | O_TRUNC, 0644));
+	int file = open(data, O_WRONLY | O_CREAT | O_TRUNC, 0644);
 	size_t at = strlen(data) + 1;
 	long done = 0;
 
 	if (file < 0)
-		return file;
+		return -errno;
 	while (at < len && (done = result(write(file, data + at, len - at))) > 0)
 		at += done;
 	close(file);

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from . import image, kernels
@@ -116,7 +117,7 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda host: host.finish_boot(mtu), hosts))
+                list(pool.map(partial(Host.finish_boot, mtu=mtu), hosts))
             for host in hosts:
                 if host.shell.read("/proc/stat").count("\ncpu") != cpus:
                     raise LabError(f"host {host.name} has not started its {cpus} CPUs")

@@ -23,7 +23,7 @@ def run(host: Host, glob: str) -> tuple[dict[str, bool], str]:
             [sys.executable, "-B", tool, "parse", "--failed", f"--json={results.name}"],
             input=host.run("dmesg"), capture_output=True, text=True, check=False).stdout
         suites: list[dict[str, Any]] = json.load(results)["sub_groups"]
-    passed = {}
+    passed: dict[str, bool] = {}
     for suite in suites:
         passed |= {case["name"]: case["status"] == "PASS" for case in suite["test_cases"]}
         # A case with parameters is a group of its own.

@@ -31,10 +31,12 @@ EXCEPTIONS = {
     "include/rds/core.h": ("COMPLEX_MACRO", "MACRO_ARG_PRECEDENCE"),
     "net/rds/ib_reason.h": LIST_MACROS,
     "net/rds/ib_stats.h": LIST_MACROS,
+    "tests/kunit/wire_test.c": ("COMPLEX_MACRO",),
     # An entry of a list macro that starts with an array designator
     "net/rds/ib_reason.c": ("BRACKET_SPACE",),
     # The argument is the name of a field or of a loop's variable, and has no side effects.
-    "net/rds/ib_config.c": ("MACRO_ARG_REUSE",),
+    # And Linux 6.1 takes no const table of sysctls.
+    "net/rds/ib_config.c": ("MACRO_ARG_REUSE", "CONST_STRUCT"),
     "net/rds/ib_device.h": ("MACRO_ARG_REUSE",),
 }
 
@@ -77,7 +79,7 @@ def _sparse() -> str:
     """With the flags of Debian's 6.12, since the newest headers are beyond Debian's sparse."""
     kernel = kernels.get("6.12")
     printed = step("  building, to learn kbuild's flags",
-                   image.module_command(kernel, "-s", "C=2", "CHECK=echo sparse"))
+                   image.module_command(kernel, "C=2", "CHECK=echo sparse"))
     command = re.findall(r"^(sparse .*) \S+/ib_conn\.c$", printed, re.MULTILINE)[0].split()
     # That kernel lacks these options, but its headers have all that the test code needs.
     command += [f"-DCONFIG_{option}=1" for option in TEST_OPTIONS] + [f"-I{ROOT}/net/rds"]

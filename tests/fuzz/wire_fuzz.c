@@ -91,7 +91,7 @@ static void check_offer(const struct rds_ib_offer *offer, bool ipv6, const struc
 
 static void fuzz_private_data(const struct input *in, bool ipv6)
 {
-	const u8 *data = in->len ? in->data : NULL;
+	const u8 *data = in->len ? in->data : nullptr;
 	struct rds_ib_offer offer;
 
 	if (!rds_ib_offer_read_connect(&offer, ipv6, data, in->len)) {
@@ -196,8 +196,8 @@ static void check_extensions(const struct rds_header *hdr)
 	again = rds_ib_extensions_read(&clean);
 	assert(again.follows_op == ext.follows_op && again.op_key == ext.op_key);
 	assert(again.cookie == ext.cookie);
-	while (len < sizeof(clean.h_exthdr))
-		assert(!clean.h_exthdr[len++]);
+	for (size_t at = len; at < sizeof(clean.h_exthdr); at++)
+		assert(!clean.h_exthdr[at]);
 }
 
 /* Parse the next record, which starts a frame with @rest if the last one is used up. */
@@ -246,7 +246,7 @@ static void fuzz_frames(struct input *in, bool fast)
 }
 
 /* The Makefile gives this the mixed-case name that libFuzzer calls. */
-int fuzz_one_input(const u8 *data, size_t len)
+int fuzz_one_input(const u8 *data, size_t len) /* NOLINT(misc-use-internal-linkage) */
 {
 	struct input in = { data, len };
 	u8 job = take_byte(&in);

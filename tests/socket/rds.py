@@ -426,6 +426,14 @@ def running_time(*hosts):
     return time.monotonic() - sum(host.seconds_stalled() for host in hosts)
 
 
+@contextmanager
+def within(seconds, *hosts):
+    """Fail if the block takes longer, in running time."""
+    start = running_time(*hosts)
+    yield
+    assert running_time(*hosts) - start < seconds
+
+
 def settle():
     """Give what must not happen the time to happen."""
     time.sleep(0.15)

@@ -10,7 +10,7 @@ from rds import (BACKENDS, CANCEL_SENT_TO, DROPPED, FREE_MR, GET_MR, INVALIDATE,
                  PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Socket,
                  connected, connection, control, core, counting, eventually, flows, fresh_lane,
                  has_struck, inject, needs, pair, parametrize, pool, raises, reload, replace_device,
-                 reset, settle, sockaddr, tracing)
+                 reset, settle, sockaddr, tracing, within)
 from test_rdma import largest
 
 
@@ -164,7 +164,8 @@ def test_key_of_an_unanswered_message_is_freed_promptly(a, b, backend):
     long_grace(a)
     owner, _ = connected(a, b)
     owner.free_mr(owner.share(owner.buffer(PAGE), backend=backend), INVALIDATE)
-    until("the ack releases it", lambda: not a.pinned_pages(), 2)
+    with within(2, a, b):
+        until("the ack releases it", lambda: not a.pinned_pages())
 
 
 @needs("ours full")

@@ -7,15 +7,16 @@ from lab.host import until
 from lab.load import Load
 from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SHORT_SENDS, SUCCESS, SYSCTL, WRITE, Socket,
                  connected, connection, counting, eventually, flows, fresh_lane, needs, pair,
-                 parametrize, pool, reset, running_time, sockaddr, tracing)
+                 parametrize, pool, reset, sockaddr, tracing, within)
 
 
 def state_is(host, peer, *states, tos=0):
     return lambda: connection(host, peer, tos)["state"] in states
 
 
-def has_noticed(host, peer):
-    return state_is(host, peer, "connecting", "down")
+def notices_within_10_s(host, peer):
+    with within(10, host):
+        until("the dead link is noticed", state_is(host, peer, "connecting", "down"))
 
 
 @needs("cuts")
@@ -24,9 +25,9 @@ def test_teardown_with_full_queues_is_prompt_and_loses_nothing(a, b):
     message = left.buffer(MIB)
     b.cut()
     assert left.send_many(3, message) == 3 and left.send_many(1100, b"x") == 1100
-    with counting(a) as grown:
+    with counting(a) as grown, within(3, a):
         reset(a, b)
-        until("it is torn down", state_is(a, b, "connecting"), 3)
+        until("it is torn down", state_is(a, b, "connecting"))
     assert connection(a, b)["last_drop"] == "reset" and grown["conn_reset"]
     b.mend()
     assert all(right.receive().payload.holds(message) for _ in range(3))
@@ -42,7 +43,7 @@ def test_streams_survive_a_cut(a, b, cut):
     hosts = {"inward": [a], "outward": [b], "both": [a, b]}[cut]
     for host in hosts:
         host.cut()
-    until("the dead link is noticed", has_noticed(a, b), 10)
+    notices_within_10_s(a, b)
     for host in hosts:
         host.mend()
     flows(b)
@@ -59,9 +60,8 @@ def test_traffic_is_back_within_2_s(a, b, seconds):
     time.sleep(seconds)
     a.mend()
     b.mend()
-    mended = running_time(a, b)
-    assert right.receive().data == b"through"
-    assert running_time(a, b) - mended < 2
+    with within(2, a, b):
+        assert right.receive().data == b"through"
 
 
 @needs("cuts")
@@ -114,7 +114,7 @@ def test_dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     until("the sender pauses", lambda: connection(a, b)["paused"] == "1")
     until("nothing is in flight", lambda: connection(a, b)["send_queue"].startswith("0/"))
     b.cut()
-    until("the dead peer is noticed", has_noticed(a, b), 10)
+    notices_within_10_s(a, b)
     assert connection(a, b)["last_drop"] == "peer_silent"
     connected(a, a if a.fabric == "siw" else c, tos=fresh_lane())
 
@@ -124,7 +124,7 @@ def test_dead_peer_is_noticed_after_one_message(a, b):
     left, right = connected(a, b)
     b.cut()
     left.send(b"into the void")
-    until("the dead peer is noticed", has_noticed(a, b), 10)
+    notices_within_10_s(a, b)
     assert connection(a, b)["last_drop"] == "peer_silent"
     b.mend()
     assert right.receive().data == b"into the void"
@@ -137,9 +137,8 @@ def test_unanswered_connect_does_not_block_device_removal(a, b):
     left, _ = pair(a, b, tos=fresh_lane())
     left.send(b"first")
     time.sleep(0.3)
-    start = time.monotonic()
-    a.remove_device()
-    assert time.monotonic() - start < 10
+    with within(10, a):
+        a.remove_device()
 
 
 @needs("cuts")

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* The kernel's types and helpers that ib_wire.c uses, on top of the C library. */
-#ifndef _SHIM_KERNEL_H
-#define _SHIM_KERNEL_H
+#ifndef SHIM_KERNEL_H
+#define SHIM_KERNEL_H
 
 #include <assert.h>
 #include <endian.h>

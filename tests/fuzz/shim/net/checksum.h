@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-#ifndef _SHIM_NET_CHECKSUM_H
-#define _SHIM_NET_CHECKSUM_H
+#ifndef SHIM_NET_CHECKSUM_H
+#define SHIM_NET_CHECKSUM_H
 
 #include "../kernel.h"
 

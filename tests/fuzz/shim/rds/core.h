@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* The socket layer's share of the wire format, as docs/wire-format.md gives it. */
-#ifndef _SHIM_RDS_CORE_H
-#define _SHIM_RDS_CORE_H
+#ifndef SHIM_RDS_CORE_H
+#define SHIM_RDS_CORE_H
 
 #include "../kernel.h"
 
