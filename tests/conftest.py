@@ -5,7 +5,7 @@ import pytest
 from lab import image
 from lab.guest import Hung
 from lab.rig import Rig
-from lab.setups import SETUPS, Scope, selects
+from lab.setups import LEAKS, SETUPS, Scope, selects
 from lab.system import LabError
 
 pytest.register_assert_rewrite("rds")
@@ -43,8 +43,12 @@ def setup_of(item):
 
 
 def boot_of(item):
+    """Name the VMs that a case runs on. `make check` has only one pair."""
     setup = setup_of(item)
-    return setup and "+".join(dict.fromkeys([*setup.kernels, setup.boot])).rstrip("+")
+    if not setup:
+        return None
+    words = [setup.boot] if setup.boot and scope_of(item.config) > Scope.CHECK else []
+    return "+".join([*dict.fromkeys(setup.kernels), *words])
 
 
 def name_of(item):
@@ -103,9 +107,9 @@ def pytest_collection_finish(session):
 
 @pytest.fixture
 def hosts(setup, request):
-    config = request.config
-    return rig.enter(setup, config.stash[VMS][boot_of(request.node)],
-                     kmemleak=scope_of(config) >= setup.kmemleak)
+    boot = boot_of(request.node)
+    return rig.enter(setup, request.config.stash[VMS][boot],
+                     kmemleak=scope_of(request.config) == Scope.ALL or boot.endswith(LEAKS))
 
 
 @pytest.fixture

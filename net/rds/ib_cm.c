@@ -155,7 +155,7 @@ static enum rds_ib_reason send_request(struct rds_ib_endpoint *ep)
 
 	if (reason)
 		return reason;
-	/* A stop that found no device yet will not wait for the answer. */
+	/* A stop that has waited in vain during the build will not wait for the answer again. */
 	if (rds_ib_endpoint_failed(ep))
 		return RDS_IB_DISCONNECTED;
 	if (route)
@@ -250,15 +250,21 @@ static enum rds_ib_reason establish(struct rds_ib_endpoint *ep, const struct rdm
 	return reason;
 }
 
+static enum rds_ib_reason resolve_route(struct rds_ib_endpoint *ep)
+{
+	/* The CM crashes if an id is destroyed while it cancels that id's query for a removal. */
+	if (!rds_ib_endpoint_attach(ep))
+		return RDS_IB_DEVICE_REMOVED;
+	rdma_set_service_type(ep->cm_id, ep->conn->tos);
+	return rdma_resolve_route(ep->cm_id, RESOLVE_TIMEOUT_MS) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
+}
+
 static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
 				       const struct rdma_cm_event *event)
 {
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		rdma_set_service_type(ep->cm_id, ep->conn->tos);
-		if (rdma_resolve_route(ep->cm_id, RESOLVE_TIMEOUT_MS))
-			return RDS_IB_UNREACHABLE;
-		return RDS_IB_OK;
+		return resolve_route(ep);
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		return start_dialer(ep);
 	case RDMA_CM_EVENT_ESTABLISHED:
@@ -393,7 +399,8 @@ void rds_ib_cm_accept(struct rds_ib_endpoint *ep, struct rdma_cm_id *id,
 	id->context = ep;
 	id->event_handler = rds_ib_cm_event;
 	agree(ep, request);
-	reason = send_accept(ep, request->version, asked);
+	reason = rds_ib_endpoint_attach(ep) ? send_accept(ep, request->version, asked) :
+					      RDS_IB_DEVICE_REMOVED;
 	if (reason) {
 		rds_ib_cm_reject(id);
 		rds_ib_endpoint_fail(ep, reason);

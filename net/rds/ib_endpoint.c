@@ -75,7 +75,17 @@ static void on_qp_event(struct ib_event *event, void *context)
 	}
 }
 
-static bool attach_device(struct rds_ib_endpoint *ep)
+/**
+ * rds_ib_endpoint_attach - have an endpoint use the device of its CM id, until it has stopped
+ * @ep: the endpoint
+ *
+ * The device's removal then fails the endpoint and waits for its stop. So the id
+ * is gone before the CM, an earlier client of the RDMA core, learns of the removal.
+ *
+ * Context: Under that id's mutex.
+ * Return: false if the device is being removed. The caller must then fail the endpoint.
+ */
+bool rds_ib_endpoint_attach(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_device *dev = rds_ib_device_enter_by_ib(ep->cm_id->device);
 
@@ -86,10 +96,10 @@ static bool attach_device(struct rds_ib_endpoint *ep)
 }
 
 /**
- * rds_ib_endpoint_build - give an endpoint its device, queues and QP
- * @ep: the endpoint, whose CM id has a device
+ * rds_ib_endpoint_build - give an endpoint its queues and QP
+ * @ep: the endpoint, which is attached to its device
  *
- * Context: Process, under that id's mutex; may sleep.
+ * Context: Process, under its id's mutex; may sleep.
  * Return: RDS_IB_OK, or what the caller must fail the endpoint with.
  */
 enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep)
@@ -101,8 +111,6 @@ enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep)
 		.qp_type = IB_QPT_RC,
 	};
 
-	if (!attach_device(ep))
-		return RDS_IB_DEVICE_REMOVED;
 	if (rds_ib_send_alloc(ep) || rds_ib_recv_alloc(ep, &attr.cap))
 		return RDS_IB_NO_RESOURCES;
 	attr.send_cq = ep->tx.sq.cq.cq;

@@ -78,6 +78,7 @@ static inline struct rds_ib_endpoint *rds_ib_endpoint_locked(struct rds_ib_conn 
 }
 
 struct rds_ib_endpoint *rds_ib_endpoint_alloc(struct rds_ib_conn *ic);
+bool rds_ib_endpoint_attach(struct rds_ib_endpoint *ep);
 enum rds_ib_reason rds_ib_endpoint_build(struct rds_ib_endpoint *ep);
 void rds_ib_endpoint_fail(struct rds_ib_endpoint *ep, enum rds_ib_reason reason);
 void rds_ib_endpoints_fail_on(struct rds_ib_device *dev);

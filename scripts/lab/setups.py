@@ -27,7 +27,6 @@ class Setup:
     fabric: str = "rxe"
     parameters: str | None = ""  # of our module; with None it is not loaded
     boot: str = ""  # set-ups with the same kernels and the same word here share their VMs
-    kmemleak: Scope = Scope.TEST  # the least scope in which those VMs look for leaked memory
 
     def takes(self, needs: frozenset[str]) -> bool:
         return set(self.only.split()) <= needs <= set(f"{self.tags} {self.only}".split())
@@ -43,6 +42,7 @@ CHECK, TEST = Scope.CHECK, Scope.TEST
 OURS = "ours our-a our-b"
 # Stock trips lockdep, so it never runs on the debug kernel.
 DEBUG = ("debug", "debug", "newest")
+LEAKS = "leaks"  # the VMs on which `make test` has kmemleak, since they take the error paths
 UNLIKE = ("6.12", "6.1", "newest")
 
 
@@ -55,16 +55,16 @@ def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
 
 
 SETUPS = [
-    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long", boot="long", kmemleak=Scope.ALL),
-    Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None),
+    Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS),
+    Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot=LEAKS,
+          parameters="small_limits=1"),
+    Setup("debug-siw", DEBUG, f"{OURS} iwarp wide full debug", TEST, fabric="siw", boot=LEAKS),
+    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long", boot="long"),
     Setup("debug", DEBUG, f"{OURS} roce wide full debug network", CHECK, TEST),
     Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts"),
     Setup("debug-ours-stock", DEBUG, "mixed our-a roce wide debug", TEST, home_of="mixed debug",
           order=(0, 2, 1)),
     Setup("debug-stock-ours", DEBUG, "mixed our-b roce wide", home_of="mixed", order=(2, 0, 1)),
-    Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot="second",
-          parameters="small_limits=1"),
-    Setup("debug-siw", DEBUG, f"{OURS} iwarp wide full debug", TEST, fabric="siw", boot="second"),
     Setup("debug-siw-cuts", DEBUG, "", only="cuts", fabric="siw", boot="siw"),
     Setup("debug-siw-long", DEBUG, "", only="long", fabric="siw", boot="siw"),
     Setup("debug-siw-network", DEBUG, "", only="network", fabric="siw", boot="siw"),

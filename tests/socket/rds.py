@@ -184,6 +184,7 @@ class Socket:
 
     def repeat(self, rounds, *calls, watched=0, copy=0):
         """Make calls over and over in the guest. Return the reply, and the watched words."""
+        assert len(calls) <= 4  # the agent's room
         spare = self.agent.reserve(8)
         reply = self.agent.ask(Op.REPEAT, rounds, watched or spare, copy or spare,
                                data=b"".join(words(call, 7) for call in calls))
