@@ -110,7 +110,7 @@ free_dev:
 void rds_ib_device_retire(struct rds_ib_device *dev)
 {
 	WRITE_ONCE(dev->removing, true);
-	/* Pairs with attach_device(): it sees the flag, or the caller sees its endpoint. */
+	/* rds_ib_endpoint_attach() sees the flag, or the caller sees its endpoint. */
 	smp_mb();
 }
 

@@ -157,12 +157,11 @@ void rds_ib_endpoints_fail_on(struct rds_ib_device *dev)
 static void stop_dialer(struct rds_ib_endpoint *ep)
 {
 	struct task_struct *dialer = xchg(&ep->dialer, NULL);
-	struct rds_ib_device *dev = READ_ONCE(ep->dev);
 
 	if (!dialer)
 		return;
 	/* Soft-iWARP closes its listener if a connection ends before it was accepted. */
-	if (dev && dev->iwarp)
+	if (ep->dev->iwarp)
 		wait_for_completion_timeout(&ep->answered, ANSWER_WAIT);
 	kthread_stop(dialer);
 	put_task_struct(dialer);

@@ -52,6 +52,12 @@ static int await_event(struct rds_ib_selfcm *cm, enum rdma_cm_event_type expecte
 	return cm->event == expected ? 0 : -ENETUNREACH;
 }
 
+/* Two devices can share an address, and only the one that is held cannot go meanwhile. */
+static int resolve_route(struct rds_ib_selfcm *cm, struct rdma_cm_id *id)
+{
+	return id->device == cm->pd->device ? rdma_resolve_route(id, STEP_TIMEOUT_MS) : -ENODEV;
+}
+
 static int dial(struct rds_ib_selfcm *cm, struct sockaddr *from, struct sockaddr *to)
 {
 	struct rdma_conn_param param = { .responder_resources = 1, .initiator_depth = 1 };
@@ -63,7 +69,7 @@ static int dial(struct rds_ib_selfcm *cm, struct sockaddr *from, struct sockaddr
 	cm->active = id;
 	return rdma_resolve_addr(id, from, to, STEP_TIMEOUT_MS) ?:
 	       await_event(cm, RDMA_CM_EVENT_ADDR_RESOLVED) ?:
-	       rdma_resolve_route(id, STEP_TIMEOUT_MS) ?:
+	       resolve_route(cm, id) ?:
 	       await_event(cm, RDMA_CM_EVENT_ROUTE_RESOLVED) ?:
 	       create_qp(cm, id) ?:
 	       rdma_connect(id, &param) ?:

@@ -172,6 +172,11 @@ exit_workqueues:
 
 static void stop_services(void)
 {
+	/*
+	 * Now, since a flush may have to connect the loopback QP. While the client is
+	 * being unregistered, the CM could see a device go before we have let go of it.
+	 */
+	rds_ib_flush_mrs();
 	ib_unregister_client(&client);
 	rds_ib_frmr_exit();
 	rds_ib_keys_exit();

@@ -66,9 +66,8 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
     return words
 
 
-def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, page_pool: bool,
-           options: str, cables: list[socket.socket],
-           console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
+def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, options: str,
+           cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
     arch = kernels.get(kernel).arch
     log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
@@ -82,8 +81,7 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, pag
         "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE} {options}",
         "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
         *_serial_ports(theirs),
-        *_network(index, cables, cards,
-                  "" if page_pool or kernel in kernels.LINUX_6 else NO_PAGE_POOL)]
+        *_network(index, cables, cards, "" if kernel in kernels.LINUX_6 else NO_PAGE_POOL)]
     process = subprocess.Popen(command, stdin=None if console else subprocess.DEVNULL,
                                pass_fds=[end.fileno() for end in (*theirs, *cables)])
     stack.callback(process.wait)
@@ -96,8 +94,7 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, pag
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False, page_pool: bool = False,
-         options: str = "") -> Iterator[list[Host]]:
+         console: bool = False, options: str = "") -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
     The options go on the kernels' command lines.
@@ -113,7 +110,7 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
         hosts, processes = zip(*(
-            _start(stack, i, name, cpus, cards, page_pool, options, cables[i], console and not i)
+            _start(stack, i, name, cpus, cards, options, cables[i], console and not i)
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:

@@ -16,7 +16,7 @@ BUILD = ROOT / "build"
 PACKAGES = ("qemu-system-x86", "busybox-static", "cpio", "iproute2", "qperf", "librdmacm-dev",
             "ibverbs-providers", "binutils", "libc6-dev")
 MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32c_generic",
-           "libcrc32c", "rdma_rxe", "rdma_cm", "rdma_ucm", "rds", "rds_rdma", "rds_tcp",
+           "libcrc32c", "rdma_rxe", "siw", "rdma_cm", "rdma_ucm", "rds", "rds_rdma", "rds_tcp",
            "sch_ingress", "cls_matchall", "cls_u32", "act_gact")
 TOOLS = {"bin/busybox": "bin/busybox", "sbin/modprobe": "sbin/modprobe",
          "sbin/depmod": "sbin/depmod", "bin/ip": "sbin/ip", "sbin/tc": "sbin/tc",
@@ -115,6 +115,8 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
         _copy(kernel.modules / name, folder / name)
     if kernel.name == "older":  # its own rxe can crash at a reset: see docs/limits.md
         _copy(kernels.provider(kernel, "rxe"), folder / "updates/rdma_rxe.ko")
+    if kernel.name == "debug":  # its own siw can trip lockdep, which then turns itself off
+        _copy(kernels.provider(kernel, "siw"), folder / "updates/siw.ko")
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 

@@ -222,10 +222,22 @@ def get(name: str) -> Kernel:
 
 
 def provider(kernel: Kernel, name: str) -> Path:
-    """Return the module of rxe or siw, built from the newest 6.12 source for a packaged 6.12."""
+    """Return the module of rxe or siw, built apart from its kernel.
+
+    A packaged 6.12 gets that of the newest 6.12 source, and the debug kernel its own with our
+    patches.
+    """
+    debug = kernel.name == "debug"
+    patches = sorted(ROOT.glob(f"patches/{name}-*.patch")) if debug else []
+
     def build(folder: Path) -> None:
-        shutil.copytree(source("6.12") / "drivers/infiniband/sw" / name, folder, dirs_exist_ok=True)
+        install(["patch"])
+        shutil.copytree(source("newest" if debug else "6.12") / "drivers/infiniband/sw" / name,
+                        folder, dirs_exist_ok=True)
+        for patch in patches:
+            output(["patch", "--batch", "--forward", "-p5", "-d", folder, "-i", patch])
         step(f"building {name} for {kernel.release}",
              kernel.make("-C", kernel.build, f"M={folder}", f"CONFIG_RDMA_{name.upper()}=m"))
         output(["strip", "--strip-debug", *folder.glob("*.ko")])
-    return next(cached(f"kernels/{kernel.name}/{name}", name, build).glob("*.ko"))
+    recipe = "".join(path.read_text() for path in (kernel.build / ".config", *patches))
+    return next(cached(f"kernels/{kernel.name}/{name}", recipe, build).glob("*.ko"))

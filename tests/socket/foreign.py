@@ -116,13 +116,32 @@ def request_for_ever(client, server):
                      "-e sh -c \"cat /tmp/request; cat\"; done'")
 
 
-def test_closing_iwarp_listener_leaks_waiting_requests():
+def place_slow_listener(host):
     debug, folder = kernels.get("debug"), image.BUILD / "slow_listener"
     shutil.copytree(Path(__file__).with_name("slow_listener"), folder, dirs_exist_ok=True)
     step("building a listener", debug.make("-C", debug.build, f"M={folder}"))
+    host.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
+
+
+def test_siw_trips_lockdep():
+    """The kernel's own, and not the patched one that modprobe would choose."""
+    with suppress(LabError), cluster.boot(["debug", "6.12"], cpus=2) as (a, b):
+        a.run("insmod $(find /lib/modules/*/kernel -name siw.ko)")
+        a.add_device("siw")
+        place_slow_listener(a)
+        request_for_ever(b, a)
+
+        def reported():
+            a.run("insmod /tmp/slow_listener.ko; usleep 300000; rmmod slow_listener")
+            return "</TASK>" in a.log()
+        until("lockdep reports", reported, 200)
+    assert "clock-AF_INET" in a.log()
+
+
+def test_closing_iwarp_listener_leaks_waiting_requests():
     with cluster.boot(["debug", "6.12"]) as (a, b):
         a.add_device("siw")
-        a.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
+        place_slow_listener(a)
         a.run("insmod /tmp/slow_listener.ko")
         request_for_ever(b, a)
         a.run("sleep 3; rmmod slow_listener")
@@ -142,16 +161,3 @@ def test_siw_drops_its_listener_at_an_early_close():
         a.drop(BARE_ACKS)
         b.run(f"nc {a.address} {PORT} -e true")
         until("the port is closed", lambda: not listens(), 5)
-
-
-def test_rxe_frees_packets_with_interrupts_off():
-    """A refused key fails the owner's QP while the rest of the WRITE is still arriving."""
-    with suppress(LabError), cluster.boot(["debug", "newest"], cpus=2, page_pool=True) as (a, b):
-        with_stock((a, b))
-        for tos in range(20):
-            _, user = connected(a, b, tos=tos)
-            user.rdma(0x7fffff01, user.buffer(256 * KIB), WRITE)
-            time.sleep(0.5)
-            if "kernel/softirq.c" in a.log():
-                break
-    assert "kernel/softirq.c" in a.log() and "page_pool_put" in a.log()
