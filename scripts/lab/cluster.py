@@ -25,6 +25,9 @@ COMMAND_LINE = f"loglevel=5 panic=0 mitigations=off norandmaps maxcpus=1 agents=
 # acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
 ARCH_COMMAND_LINE = {"amd64": "console=ttyS0 acpi=noirq no_timer_check tsc=reliable",
                      "arm64": "console=ttyAMA0"}
+# The slab allocator's per-CPU sheaves keep pointers to objects that they have handed out, which
+# would hide recent leaks from kmemleak. A cache with red zones has no sheaves.
+KMEMLEAK = {True: "slab_debug=Z", False: "kmemleak=off"}
 # The newest soft-RoCE can deadlock on packets from a page pool: see docs/limits.md. With these
 # options virtio-net uses none, as it never does on Linux 6.
 NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
@@ -66,10 +69,11 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
     return words
 
 
-def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, options: str,
+def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kmemleak: bool,
            cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
     arch = kernels.get(kernel).arch
+    options = KMEMLEAK[kmemleak] if kernel == "debug" else ""
     log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
     terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"
@@ -94,10 +98,10 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, opt
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False, options: str = "") -> Iterator[list[Host]]:
+         console: bool = False, kmemleak: bool = True) -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
-    The options go on the kernels' command lines.
+    kmemleak, which only the debug kernel has, doubles the cost of all that a host does.
     With console, the first has this terminal, and the block's end waits for it to power off.
     """
     if len(names) > 3:
@@ -110,7 +114,7 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
         hosts, processes = zip(*(
-            _start(stack, i, name, cpus, cards, options, cables[i], console and not i)
+            _start(stack, i, name, cpus, cards, kmemleak, cables[i], console and not i)
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:

@@ -17,14 +17,10 @@ class Rig:
         self._kmemleak = False
 
     def enter(self, setup: Setup, count: int, kmemleak: bool) -> list[Host]:
-        """Return the hosts a, b and c of a set-up, with count VMs booted.
-
-        kmemleak doubles the cost of all that a debug kernel does, and its scan takes long.
-        """
+        """Return the hosts a, b and c of a set-up, with count VMs booted."""
         if not self.hosts:
             self.hosts = self._vms.enter_context(
-                cluster.boot(setup.kernels[:count], cpus=2, cards=2,
-                             options="" if kmemleak else "kmemleak=off"))
+                cluster.boot(setup.kernels[:count], cpus=2, cards=2, kmemleak=kmemleak))
             self._kmemleak = kmemleak
             for host in self.hosts[2:]:
                 host.add_device("rxe")

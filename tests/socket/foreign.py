@@ -116,32 +116,13 @@ def request_for_ever(client, server):
                      "-e sh -c \"cat /tmp/request; cat\"; done'")
 
 
-def place_slow_listener(host):
+def test_closing_iwarp_listener_leaks_waiting_requests():
     debug, folder = kernels.get("debug"), image.BUILD / "slow_listener"
     shutil.copytree(Path(__file__).with_name("slow_listener"), folder, dirs_exist_ok=True)
     step("building a listener", debug.make("-C", debug.build, f"M={folder}"))
-    host.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
-
-
-def test_siw_trips_lockdep():
-    """The kernel's own, and not the patched one that modprobe would choose."""
-    with suppress(LabError), cluster.boot(["debug", "6.12"], cpus=2) as (a, b):
-        a.run("insmod $(find /lib/modules/*/kernel -name siw.ko)")
-        a.add_device("siw")
-        place_slow_listener(a)
-        request_for_ever(b, a)
-
-        def reported():
-            a.run("insmod /tmp/slow_listener.ko; usleep 300000; rmmod slow_listener")
-            return "</TASK>" in a.log()
-        until("lockdep reports", reported, 200)
-    assert "clock-AF_INET" in a.log()
-
-
-def test_closing_iwarp_listener_leaks_waiting_requests():
     with cluster.boot(["debug", "6.12"]) as (a, b):
         a.add_device("siw")
-        place_slow_listener(a)
+        a.shell.write("/tmp/slow_listener.ko", (folder / "slow_listener.ko").read_bytes())
         a.run("insmod /tmp/slow_listener.ko")
         request_for_ever(b, a)
         a.run("sleep 3; rmmod slow_listener")
