@@ -5,7 +5,7 @@ import pytest
 from lab import image
 from lab.guest import Hung
 from lab.rig import Rig
-from lab.setups import LEAKS, SETUPS, Scope, selects
+from lab.setups import LEAKS, SETUPS, WAITS, Scope, selects
 from lab.system import LabError
 
 pytest.register_assert_rewrite("rds")
@@ -51,6 +51,19 @@ def boot_of(item):
     return "+".join([*dict.fromkeys(setup.kernels), *words])
 
 
+def worker_of(item):
+    """Two clusters keep two cores busy, and more would spin on each other's locks.
+
+    So the third worker has only the cases that wait.
+    """
+    setup = setup_of(item)
+    if setup and scope_of(item.config) == Scope.CHECK:
+        return "debug"
+    if setup and setup.boot == WAITS:
+        return WAITS
+    return "debug" if setup and setup.kernels[0] == "debug" and setup.boot != LEAKS else "rest"
+
+
 def name_of(item):
     """The name that patterns match."""
     setup = setup_of(item)
@@ -85,7 +98,7 @@ def pytest_collection_modifyitems(config, items):
         SETUPS.index(setup_of(item)) if setup_of(item) else len(SETUPS)))
     vms = config.stash[VMS] = {}
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(boot_of(item) or item.path.parent.name))
+        item.add_marker(pytest.mark.xdist_group(worker_of(item)))
         if setup_of(item):
             vms[boot_of(item)] = max(vms.get(boot_of(item), 0), vms_for(item))
 
@@ -108,8 +121,9 @@ def pytest_collection_finish(session):
 @pytest.fixture
 def hosts(setup, request):
     boot = boot_of(request.node)
-    return rig.enter(setup, request.config.stash[VMS][boot],
-                     kmemleak=scope_of(request.config) == Scope.ALL or boot.endswith(LEAKS))
+    everything, leaks = scope_of(request.config) == Scope.ALL, boot.endswith(LEAKS)
+    return rig.enter(setup, request.config.stash[VMS][boot], kmemleak=everything or leaks,
+                     cpus=1 if leaks and not everything else 2)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from functools import partial
 from . import bench, cluster, fuzz, kernels, lint, soak
 from .system import ROOT, LabError, install
 
-# One cluster keeps about one core busy, and some cases wait for minutes.
+# tests/conftest.py gives each its cases.
 WORKERS = 3
 # For each target, the options that say what pytest runs
 TESTS = {

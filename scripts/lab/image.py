@@ -21,6 +21,8 @@ MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32
 TOOLS = {"bin/busybox": "bin/busybox", "sbin/modprobe": "sbin/modprobe",
          "sbin/depmod": "sbin/depmod", "bin/ip": "sbin/ip", "sbin/tc": "sbin/tc",
          "usr/bin/rdma": "sbin/rdma"}
+# These kernels' own have faults that would fail a test now and then: see docs/limits.md.
+MENDED_PROVIDERS = {"older": ("rxe",), "debug": ("rxe", "siw")}
 TEST_OPTIONS = "OPTIONS=FAULT_INJECTION KUNIT_TEST"
 
 _built: set[str] = set()
@@ -113,10 +115,9 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     folder = root / "lib/modules" / kernel.release
     for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
         _copy(kernel.modules / name, folder / name)
-    if kernel.name == "older":  # its own rxe can crash at a reset: see docs/limits.md
-        _copy(kernels.provider(kernel, "rxe"), folder / "updates/rdma_rxe.ko")
-    if kernel.name == "debug":  # its own siw can trip lockdep, which then turns itself off
-        _copy(kernels.provider(kernel, "siw"), folder / "updates/siw.ko")
+    for name in MENDED_PROVIDERS.get(kernel.name, ()):
+        provider = kernels.provider(kernel, name)
+        _copy(provider, folder / "updates" / provider.name)
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 

@@ -16,11 +16,11 @@ class Rig:
         self._vms = ExitStack()
         self._kmemleak = False
 
-    def enter(self, setup: Setup, count: int, kmemleak: bool) -> list[Host]:
+    def enter(self, setup: Setup, count: int, kmemleak: bool, cpus: int) -> list[Host]:
         """Return the hosts a, b and c of a set-up, with count VMs booted."""
         if not self.hosts:
             self.hosts = self._vms.enter_context(
-                cluster.boot(setup.kernels[:count], cpus=2, cards=2, kmemleak=kmemleak))
+                cluster.boot(setup.kernels[:count], cpus=cpus, cards=2, kmemleak=kmemleak))
             self._kmemleak = kmemleak
             for host in self.hosts[2:]:
                 host.add_device("rxe")

@@ -43,6 +43,7 @@ OURS = "ours our-a our-b"
 # Stock trips lockdep, so it never runs on the debug kernel.
 DEBUG = ("debug", "debug", "newest")
 LEAKS = "leaks"  # the VMs on which `make test` has kmemleak, since they take the error paths
+WAITS = "waits"  # the VMs whose cases mostly wait for timers
 UNLIKE = ("6.12", "6.1", "newest")
 
 
@@ -55,16 +56,17 @@ def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
 
 
 SETUPS = [
+    Setup("debug-waits", DEBUG, "roce", TEST, TEST, only="waits", boot=WAITS),
+    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot=WAITS),
     Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS),
     Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot=LEAKS,
           parameters="small_limits=1"),
-    Setup("debug-siw", DEBUG, f"{OURS} iwarp wide full debug", TEST, fabric="siw", boot=LEAKS),
-    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long", boot="long"),
     Setup("debug", DEBUG, f"{OURS} roce wide full debug network", CHECK, TEST),
-    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts"),
+    Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long"),
     Setup("debug-ours-stock", DEBUG, "mixed our-a roce wide debug", TEST, home_of="mixed debug",
           order=(0, 2, 1)),
     Setup("debug-stock-ours", DEBUG, "mixed our-b roce wide", home_of="mixed", order=(2, 0, 1)),
+    Setup("debug-siw", DEBUG, f"{OURS} iwarp wide full debug", TEST, fabric="siw"),
     Setup("debug-siw-cuts", DEBUG, "", only="cuts", fabric="siw", boot="siw"),
     Setup("debug-siw-long", DEBUG, "", only="long", fabric="siw", boot="siw"),
     Setup("debug-siw-network", DEBUG, "", only="network", fabric="siw", boot="siw"),
