@@ -225,7 +225,7 @@ static void release(struct rds_ib_endpoint *ep)
 	rds_ib_recv_free(ep);
 	rds_ib_send_free(ep);
 	if (ep->cm_id)
-		rdma_destroy_id(ep->cm_id);
+		rds_ib_destroy_id(ep->cm_id);
 	ep->cm_id = NULL;
 	WRITE_ONCE(ep->dev, NULL);
 	if (dev)

@@ -6,6 +6,7 @@
  * of one of the device's addresses, for as long as it takes to dial it.
  */
 #include "ib_selfcm.h"
+#include "ib_verbs.h"
 
 #define STEP_TIMEOUT_MS		5000
 
@@ -114,7 +115,7 @@ static void hang_up(struct rdma_cm_id *id)
 		return;
 	if (id->qp)
 		rdma_destroy_qp(id);
-	rdma_destroy_id(id);
+	rds_ib_destroy_id(id);
 }
 
 /**

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Posting and DMA mapping, and cutting a mapped scatterlist into SGEs. */
+/* Posting, DMA mapping, cutting a mapped scatterlist into SGEs, and ending a CM id. */
+#include <rdma/rdma_cm.h>
+
 #include "ib_fault.h"
 #include "ib_stats.h"
 #include "ib_trace.h"
@@ -126,4 +128,12 @@ u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct i
 		rds_ib_cursor_skip(cursor, sge[used].length);
 	}
 	return used;
+}
+
+/* Destroy a CM id that may have resolved an address. Context: Process; sleeps. */
+void rds_ib_destroy_id(struct rdma_cm_id *id)
+{
+	/* The CM does not wait for its address handler, which may still be unlocking the id. */
+	rdma_addr_cancel(&id->route.addr.dev_addr);
+	rdma_destroy_id(id);
 }

@@ -37,4 +37,8 @@ void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len);
 u32 rds_ib_cursor_reach(const struct rds_ib_cursor *cursor, u32 max_sge);
 u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct ib_sge *sge);
 
+struct rdma_cm_id;
+
+void rds_ib_destroy_id(struct rdma_cm_id *id);
+
 #endif
