@@ -120,10 +120,10 @@ def pytest_collection_finish(session):
 
 @pytest.fixture
 def hosts(setup, request):
-    boot = boot_of(request.node)
-    everything, leaks = scope_of(request.config) == Scope.ALL, boot.endswith(LEAKS)
-    return rig.enter(setup, request.config.stash[VMS][boot], kmemleak=everything or leaks,
-                     cpus=1 if leaks and not everything else 2)
+    boot, scope = boot_of(request.node), scope_of(request.config)
+    return rig.enter(setup, request.config.stash[VMS][boot],
+                     kmemleak=scope == Scope.ALL or boot.endswith(LEAKS),
+                     cpus=setup.cpus if scope == Scope.TEST else 2)
 
 
 @pytest.fixture

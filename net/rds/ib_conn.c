@@ -3,6 +3,7 @@
  * The list of connections. The socket layer creates one on first need, keeps
  * no list for us, and frees none until the module is unloaded.
  */
+#include <linux/async.h>
 #include <linux/module.h>
 #include <linux/wait_bit.h>
 #include <net/ipv6.h>
@@ -137,6 +138,13 @@ void rds_ib_conn_release_message(struct rds_ib_conn *ic)
 	rcu_read_unlock();
 }
 
+static void destroy(void *data, async_cookie_t unused)
+{
+	struct rds_ib_conn *ic = data;
+
+	rds_conn_destroy(ic->path->cp_conn);
+}
+
 /**
  * rds_ib_conns_destroy - end and free all connections
  *
@@ -144,6 +152,7 @@ void rds_ib_conn_release_message(struct rds_ib_conn *ic)
  */
 void rds_ib_conns_destroy(void)
 {
+	static ASYNC_DOMAIN_EXCLUSIVE(destructions);
 	struct rds_ib_conn *ic, *next;
 	struct rds_ib_endpoint *ep;
 
@@ -164,8 +173,10 @@ void rds_ib_conns_destroy(void)
 	}
 	/* Endpoints that lost a race stop by themselves, and look at their connection. */
 	flush_workqueue(rds_ib_endpoint_wq);
+	/* Side by side, since each waits for a grace period. */
 	list_for_each_entry_safe(ic, next, &rds_ib_conns, node)
-		rds_conn_destroy(ic->path->cp_conn);
+		async_schedule_domain(destroy, ic, &destructions);
+	async_synchronize_full_domain(&destructions);
 	synchronize_rcu();
 	/* A reader may have been preempted on its way out of rds_ib_conn_release_message(). */
 	synchronize_rcu_tasks();

@@ -27,6 +27,7 @@ class Setup:
     fabric: str = "rxe"
     parameters: str | None = ""  # of our module; with None it is not loaded
     boot: str = ""  # set-ups with the same kernels and the same word here share their VMs
+    cpus: int = 2  # in `make test`; one is much cheaper to emulate, and finds fewer races
 
     def takes(self, needs: frozenset[str]) -> bool:
         return set(self.only.split()) <= needs <= set(f"{self.tags} {self.only}".split())
@@ -56,11 +57,11 @@ def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
 
 
 SETUPS = [
-    Setup("debug-waits", DEBUG, "roce", TEST, TEST, only="waits", boot=WAITS),
+    Setup("newest-slow", ("newest",) * 3, "roce", TEST, TEST, only="slow", boot=WAITS, cpus=1),
     Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot=WAITS),
-    Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS),
+    Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS, cpus=1),
     Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot=LEAKS,
-          parameters="small_limits=1"),
+          cpus=1, parameters="small_limits=1"),
     Setup("debug", DEBUG, f"{OURS} roce wide full debug network", CHECK, TEST),
     Setup("debug-long", DEBUG, "roce", TEST, TEST, only="long"),
     Setup("debug-ours-stock", DEBUG, "mixed our-a roce wide debug", TEST, home_of="mixed debug",
@@ -75,9 +76,10 @@ SETUPS = [
     # Cases that measure time or memory would measure the debug kernel's checks.
     *_packaged("newest", "once", TEST, home_of="timed once"),
     Setup("6.12-with-6.1", UNLIKE, f"{OURS} roce wide full", TEST),
-    Setup("6.1-with-6.12", UNLIKE, f"{OURS} roce wide full", TEST, order=(1, 0, 2)),
+    Setup("6.1-with-6.12", UNLIKE, f"{OURS} roce wide full", order=(1, 0, 2)),
     Setup("6.12-with-newest-stock", UNLIKE, "mixed our-a roce wide", TEST, order=(0, 2, 1)),
     Setup("6.12-siw", ("6.12",) * 3, OURS, only="timed", fabric="siw"),
+    Setup("6.12-slow", ("6.12",) * 3, "roce", only="slow"),
     *_packaged("6.12", "once"),
     *_packaged("6.1"),
     Setup("older", ("older",) * 3, f"{OURS} roce wide full"),

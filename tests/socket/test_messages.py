@@ -308,7 +308,7 @@ def test_stock_is_held_off_at_the_cap(a, b):
     assert right.drain(700) == 700
 
 
-@needs("long")
+@needs("slow")
 def test_stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
     left, right = connected(a, b, buffers=0)
     sent = []

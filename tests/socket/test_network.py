@@ -50,7 +50,7 @@ def test_streams_survive_a_cut(a, b, cut):
     assert load.finish()["total_ops"]
 
 
-@needs("waits roce")
+@needs("slow roce")
 @parametrize("seconds", (0.3, 2, 5, 9, 125))
 def test_traffic_is_back_within_2_s(a, b, seconds):
     left, right = connected(a, b)
