@@ -163,7 +163,7 @@ def pytest_runtest_teardown(item, nextitem):
     try:
         if OUT_OF_STEP not in item.stash:
             rig.check()
-            if not nextitem or setup_of(nextitem) is not setup_of(item):
+            if not nextitem or not setup_of(item).leads_into(setup_of(nextitem)):
                 rig.leave_setup()
             sound = True
     finally:

@@ -32,6 +32,11 @@ class Setup:
     def takes(self, needs: frozenset[str]) -> bool:
         return set(self.only.split()) <= needs <= set(f"{self.tags} {self.only}".split())
 
+    def leads_into(self, other: "Setup | None") -> bool:
+        """Can the other's cases follow, with the same module and devices?"""
+        return other is self or (other is not None and other.kernels == self.kernels
+                                 and "mixed" in self.tags and "mixed" in other.tags)
+
     def scope(self, core: bool, needs: frozenset[str]) -> Scope:
         """Return the least scope that runs such a case here."""
         if needs & set(self.home_of.split()):
@@ -58,7 +63,7 @@ def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
 
 SETUPS = [
     Setup("newest-slow", ("newest",) * 3, "roce", TEST, TEST, only="slow", boot=WAITS, cpus=1),
-    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot=WAITS),
+    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot=WAITS, cpus=1),
     Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS, cpus=1),
     Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot=LEAKS,
           cpus=1, parameters="small_limits=1"),
@@ -79,6 +84,7 @@ SETUPS = [
     Setup("6.1-with-6.12", UNLIKE, f"{OURS} roce wide full", order=(1, 0, 2)),
     Setup("6.12-with-newest-stock", UNLIKE, "mixed our-a roce wide", TEST, order=(0, 2, 1)),
     Setup("6.12-siw", ("6.12",) * 3, OURS, only="timed", fabric="siw"),
+    Setup("6.12-siw-slow", ("6.12",) * 3, "", only="slow", fabric="siw"),
     Setup("6.12-slow", ("6.12",) * 3, "roce", only="slow"),
     *_packaged("6.12", "once"),
     *_packaged("6.1"),

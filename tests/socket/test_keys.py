@@ -330,7 +330,7 @@ def test_key_of_a_cancelled_message_works(a, b, backend):
     assert user.can_write(cookie, target)
 
 
-@needs("slow")
+@needs("slow roce")
 @parametrize("backend", BACKENDS)
 def test_key_is_not_reissued_within_65000(a, b, backend):
     owner, user = connected(a, b)
@@ -411,7 +411,7 @@ def test_pages_of_freed_regions_are_capped(a, b):
     assert 0 < a.pinned_pages() <= 33 * MIB // PAGE
 
 
-@needs("slow")
+@needs("slow roce")
 def test_many_live_keys_cost_others_nothing(a, b):
     owner, user = connected(a, b)
     other = Socket(a, process=1)

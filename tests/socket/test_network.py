@@ -242,7 +242,7 @@ def test_peer_reloads_its_module(a, b):
     restart_peer(a, b, lambda: b.change_to("ours"), lose_first_sends=True)
 
 
-@needs("long")
+@needs("slow")
 def test_peer_reboots(a, b):
     restart_peer(a, b, b.reboot, lose_first_sends=False)
 
