@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-# The programs that run in the lab's guests. O= is where they go.
+# The lab's programs, of which all but tsc-khz run in its guests. O= is where they go.
 top := ../..
 CFLAGS := -O2 -Werror
 
 .PHONY: all shipped
-all: shipped $(O)/agent $(O)/rds-peer
+all: shipped $(O)/agent $(O)/rds-peer $(O)/tsc-khz
 
 include $(top)/scripts/user-space.mk
 
@@ -18,3 +18,6 @@ $(O)/agent: agent.c | check-compiler
 
 $(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch]) | check-compiler
 	$(CC) $(USER_CFLAGS) $(CFLAGS) -o $@ $(filter %.c,$^) -lrdmacm -libverbs
+
+$(O)/tsc-khz: tsc_khz.c | check-compiler
+	$(CC) $(USER_CFLAGS) $(CFLAGS) -o $@ $<

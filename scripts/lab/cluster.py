@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from . import image, kernels
 from .guest import Hung
 from .host import Host
-from .system import LabError, say
+from .system import LabError, output, say
 
 AGENTS = 3
 LOGS = image.BUILD / "logs"
@@ -22,9 +22,6 @@ LOGS = image.BUILD / "logs"
 # With norandmaps, QEMU translates a program once and not at each start.
 # Host.finish_boot() starts the other CPUs.
 COMMAND_LINE = f"loglevel=5 panic=0 mitigations=off norandmaps maxcpus=1 agents={AGENTS}"
-# acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
-ARCH_COMMAND_LINE = {"amd64": "console=ttyS0 acpi=noirq no_timer_check tsc=reliable",
-                     "arm64": "console=ttyAMA0"}
 # The slab allocator's per-CPU sheaves keep pointers to objects that they have handed out, which
 # would hide recent leaks from kmemleak. A cache with red zones has no sheaves.
 KMEMLEAK = {True: "slab_debug=Z", False: "kmemleak=off"}
@@ -33,6 +30,16 @@ KMEMLEAK = {True: "slab_debug=Z", False: "kmemleak=off"}
 NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
 
 _started = itertools.count(1)
+
+
+@cache
+def _arch_command_line(arch: str) -> str:
+    if arch == "arm64":
+        return "console=ttyAMA0"
+    # acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
+    # A guest that is held up while it calibrates its clock can get it wrong many times over.
+    return ("console=ttyS0 acpi=noirq no_timer_check tsc=reliable "
+            f"tsc_early_khz={int(output([image.BUILD / 'programs/tsc-khz']))}")
 
 
 def _emulator(arch: str) -> list[str]:
@@ -82,7 +89,7 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kme
         "setpriv", "--pdeathsig", "KILL", *_emulator(arch), "-nodefaults",
         "-display", "none", "-m", "1024", "-smp", str(cpus),
         "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
-        "-append", f"{ARCH_COMMAND_LINE[arch]} {COMMAND_LINE} {options}",
+        "-append", f"{_arch_command_line(arch)} {COMMAND_LINE} {options}",
         "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
         *_serial_ports(theirs),
         *_network(index, cables, cards, "" if kernel in kernels.LINUX_6 else NO_PAGE_POOL)]
