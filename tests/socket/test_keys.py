@@ -407,8 +407,11 @@ def test_tiny_pool_loses_no_mr_to_flushes(a, b):
 def test_pages_of_freed_regions_are_capped(a, b):
     long_grace(a)
     owner, _ = pair(a, b)
-    assert len(register_many(owner, 200, owner.buffer(MIB), free=0)[0]) == 200
-    assert 0 < a.pinned_pages() <= 33 * MIB // PAGE
+    region = owner.buffer(MIB)
+    assert len(register_many(owner, 8, region, free=0)[0]) == 8
+    assert a.pinned_pages() == 8 * MIB // PAGE
+    assert len(register_many(owner, 200, region, free=0)[0]) == 200
+    assert a.pinned_pages() <= 33 * MIB // PAGE
 
 
 @needs("slow roce")
