@@ -122,7 +122,7 @@ def pytest_collection_finish(session):
 def hosts(setup, request):
     boot, scope = boot_of(request.node), scope_of(request.config)
     return rig.enter(setup, request.config.stash[VMS][boot],
-                     kmemleak=scope == Scope.ALL or boot.endswith(LEAKS),
+                     kmemleak=2 if scope == Scope.ALL else int(boot.endswith(LEAKS)),
                      cpus=setup.cpus if scope == Scope.TEST else 2)
 
 

@@ -100,15 +100,15 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kme
     for end in (*theirs, *cables):
         end.close()
     channels = [stack.enter_context(end) for end in ours]
-    return Host(index, kernel, channels, log, process.pid), process
+    return Host(index, kernel, channels, log, process.pid, kmemleak), process
 
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False, kmemleak: bool = True) -> Iterator[list[Host]]:
+         console: bool = False, kmemleak: int = 3) -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
-    kmemleak, which only the debug kernel has, doubles the cost of all that a host does.
+    The first so many have kmemleak, if theirs is the debug kernel. It doubles their cost.
     With console, the first has this terminal, and the block's end waits for it to power off.
     """
     if len(names) > 3:
@@ -121,7 +121,8 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     cables = [[pair[0] for pair in pairs], *([pair[1]] for pair in pairs)]
     with ExitStack() as stack:
         hosts, processes = zip(*(
-            _start(stack, i, name, cpus, cards, kmemleak, cables[i], console and not i)
+            _start(stack, i, name, cpus, cards, name == "debug" and i < kmemleak, cables[i],
+                   console and not i)
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:

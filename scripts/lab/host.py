@@ -42,9 +42,10 @@ def fields(line: str) -> dict[str, str]:
 
 class Host:
     def __init__(self, index: int, kernel: str, channels: list[socket.socket], log: Path,
-                 emulator: int) -> None:
+                 emulator: int, kmemleak: bool) -> None:
         self.name = "abc"[index]
         self.kernel = kernel
+        self.kmemleak = kmemleak
         self.address = f"192.0.2.{index + 1}"
         self.address6 = f"2001:db8::{index + 1}"
         self.link_local = f"fe80::{index + 1}"
@@ -250,13 +251,12 @@ class Host:
         if not re.fullmatch(r"(.*pd [01] cq [01] qp [01] cm_id 0 mr 0.*\n)+", resources):
             raise LabError(f"host {self.name} has leaked RDMA resources: {resources}")
 
-    def dismantle(self) -> None:
-        """Take our module and the device away, checking that all adds up."""
+    def dismantle(self, fabric: str) -> None:
+        """Unload our module from a host that has lost its device, checking that all adds up."""
         if self.module:
-            fabric = self.fabric
-            self.remove_device()
             self._check_counts_balance()
-            self.add_device(fabric)
+        self.add_device(fabric)
+        if self.module:
             self.unload()
         self.check_no_leaks()
         self.remove_device()
@@ -315,9 +315,18 @@ class Host:
                            + "\n".join(lines[:60]))
 
 
+def dismantle(hosts: list[Host]) -> None:
+    """Take our module and the devices away: those first, so that nothing connects again."""
+    fabrics = [host.fabric for host in hosts]
+    for host in hosts:
+        host.remove_device()
+    for host, fabric in zip(hosts, fabrics, strict=True):
+        host.dismantle(fabric)
+
+
 def check_memory(hosts: list[Host]) -> None:
-    """Have kmemleak look at the debug kernels, all at once since it is slow."""
-    hosts = [host for host in hosts if host.kernel == "debug"]
+    """Have kmemleak look at the hosts that have it, all at once since it is slow."""
+    hosts = [host for host in hosts if host.kmemleak]
     for host in hosts:
         # It reports an object at the second scan, if that is 5 s old by then.
         host.shell.start(Op.RUN, data=b"cd /sys/kernel/debug; echo scan >kmemleak; sleep 3; "

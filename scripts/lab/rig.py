@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from . import cluster
-from .host import Host, check_memory
+from .host import Host, check_memory, dismantle
 from .setups import Setup
 
 
@@ -14,14 +14,12 @@ class Rig:
         self.hosts: list[Host] = []
         self._setup: Setup | None = None
         self._vms = ExitStack()
-        self._kmemleak = False
 
-    def enter(self, setup: Setup, count: int, kmemleak: bool, cpus: int) -> list[Host]:
+    def enter(self, setup: Setup, count: int, kmemleak: int, cpus: int) -> list[Host]:
         """Return the hosts a, b and c of a set-up, with count VMs booted."""
         if not self.hosts:
             self.hosts = self._vms.enter_context(
                 cluster.boot(setup.kernels[:count], cpus=cpus, cards=2, kmemleak=kmemleak))
-            self._kmemleak = kmemleak
             for host in self.hosts[2:]:
                 host.add_device("rxe")
                 host.load("stock")
@@ -46,13 +44,12 @@ class Rig:
     def leave_setup(self) -> None:
         """Take our module and the devices away, and fail if anything is left."""
         self._setup = None
-        for host in self.hosts[:2]:
-            host.dismantle()
+        dismantle(self.hosts[:2])
         self.check()
 
     def power_off(self, scan: bool) -> None:
         """With scan, look for leaked memory first."""
         hosts, self.hosts, self._setup = self.hosts, [], None
         with self._vms:
-            if scan and self._kmemleak:
+            if scan:
                 check_memory(hosts)

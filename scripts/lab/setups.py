@@ -48,7 +48,7 @@ CHECK, TEST = Scope.CHECK, Scope.TEST
 OURS = "ours our-a our-b"
 # Stock trips lockdep, so it never runs on the debug kernel.
 DEBUG = ("debug", "debug", "newest")
-LEAKS = "leaks"  # the VMs on which `make test` has kmemleak, since they take the error paths
+LEAKS = "leaks"  # in `make test` only the first of these VMs has kmemleak: it takes error paths
 WAITS = "waits"  # the VMs whose cases mostly wait for timers
 UNLIKE = ("6.12", "6.1", "newest")
 

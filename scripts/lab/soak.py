@@ -5,7 +5,7 @@ from collections import Counter
 from random import Random
 
 from . import cluster
-from .host import Host, check_memory, until
+from .host import Host, check_memory, dismantle, until
 from .load import Load
 from .system import say
 
@@ -111,7 +111,8 @@ def _dismantle(hosts: list[Host]) -> None:
         host.shell.try_run("killall -9 rds-bench")
     for host in hosts:
         host.check_idle()
-        host.dismantle()
+    dismantle(hosts)
+    for host in hosts:
         host.check_lockdep()
     check_memory(hosts)
 
