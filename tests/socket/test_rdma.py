@@ -129,8 +129,9 @@ def test_recverr_reports_a_failure_unasked(a, b):
     _, user = connected(a, b, tos=fresh_lane())
     user.option(RECVERR, struct.pack("i", 1))
     user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
-    # An iWARP peer ends the connection without saying why.
-    assert user.status() == (5, DROPPED if b.fabric == "siw" else REMOTE_ERROR)
+    # An iWARP peer ends the connection without saying why, and stock may before it has said so.
+    expected = [DROPPED] if b.fabric == "siw" else [REMOTE_ERROR]
+    assert user.status() in [(5, status) for status in expected + [DROPPED] * (a.module == "stock")]
     user.round_trip()
     assert user.has_nothing()
 
