@@ -149,7 +149,7 @@ def pytest_runtest_makereport(item, call):
         return
     try:
         item.add_report_section(call.when, "connections", "".join(
-            f"host {host.name}: {host.first_connections()}" for host in rig.hosts))
+            f"host {host.name}: {host.summary()}" for host in rig.hosts))
     except (Hung, OSError):
         item.stash[OUT_OF_STEP] = True
 

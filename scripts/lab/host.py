@@ -213,9 +213,10 @@ class Host:
         """Read one of our files in debugfs."""
         return [fields(line) for line in self.shell.read(f"{DEBUGFS}/{name}").splitlines()]
 
-    def first_connections(self) -> str:
-        """For the report of a failure, which may have come from a reset."""
-        return self.shell.try_run(f"head -n 2 {DEBUGFS}/connections")[1]
+    def summary(self) -> str:
+        """For the report of a failure, which may have come from a reset or from the network."""
+        return self.shell.try_run(f"cd {DEBUGFS}; head -n 2 connections; tail -n 2 connections; "
+                                  "/sbin/ip neigh; /sbin/ip -6 route")[1]
 
     def info(self, option: int) -> bytes:
         """Ask the socket layer what rds-info would."""
