@@ -303,6 +303,7 @@ def test_storm_of_connects_does_not_feed_itself(a, b):
     with counting(a) as grown:
         for _ in range(3):
             a.reset_all()
-            until("all are up", lambda: lanes <= {
-                row["tos"] for row in a.table("connections") if row["state"] == "up"}, 40)
+            with within(40, a):
+                until("all are up", lambda: lanes <= {
+                    row["tos"] for row in a.table("connections") if row["state"] == "up"}, 120)
     assert grown["ib_connect_timeouts"] < len(lanes) / 2, grown["ib_connect_timeouts"]
