@@ -61,7 +61,7 @@ static void on_qp_event(struct ib_event *event, void *context)
 		 * fails by itself, and the flush or the peer's hang-up starts the stop. On an
 		 * adapter no completion need follow.
 		 */
-		if (ib_uses_virt_dma(event->device))
+		if (ib_uses_virt_dma(event->device) && !rds_ib_endpoint_failed(ep))
 			WRITE_ONCE(ep->key_misused, true);
 		else
 			rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
@@ -243,9 +243,7 @@ static void stop_worker(struct work_struct *work)
 	release(ep);
 	if (!ep->facts.established)
 		atomic_dec(&rds_ib_attempts);
-	if (READ_ONCE(ep->key_misused))
-		rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
-	reason = atomic_read(&ep->reason);
+	reason = READ_ONCE(ep->key_misused) ? RDS_IB_KEY_MISUSED : atomic_read(&ep->reason);
 	trace_rds_ib_conn_drop(ic->id, &ic->peer, reason);
 	rds_ib_reason_report(reason, &ic->local, &ic->peer, ic->tos);
 

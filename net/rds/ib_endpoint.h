@@ -19,7 +19,7 @@
  * @answered: that request has had its answer, or was not sent
  * @deadline: ends an attempt that gets no answer
  * @reason: an enum rds_ib_reason; not RDS_IB_OK once the endpoint has failed
- * @key_misused: a software device has refused an operation of the peer's, so the QP is failing
+ * @key_misused: before any other fault, a software device has refused an operation of the peer's
  * @launched: its creator no longer touches it, so it may stop
  * @stop_work: queued by the first failure
  * @stopped: only the memory is left

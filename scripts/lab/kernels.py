@@ -14,6 +14,13 @@ from .system import (CACHE, CC, JOBS, ROOT, LabError, cached, install, output, r
 SOURCE_PACKAGES = ("make", "libc6-dev", "flex", "bison", "bc", "lz4", "kmod", "xz-utils",
                    "libelf-dev")
 BUILT_IN = "built-in"  # the kernel that has our transport linked in, and no IPv6
+# The sanitizers check the code that handles our objects: the RDMA core, the socket layer, locks,
+# timers, workqueues and lists. Modules built apart are checked whole. Checks in the rest, such as
+# the IP stack and the scheduler, would take much of the time of the build and of every test.
+SANITIZED = "drivers/infiniband% net/rds% kernel kernel/locking kernel/time lib lib/kunit"
+SANITIZER_FLAGS = (f"KASAN_SANITIZE=$(if $(filter {SANITIZED},$(obj)),,n)",
+                   "KASAN_SANITIZE_lockdep.o=n",
+                   "UBSAN_SANITIZE=$(if $(filter drivers/infiniband% net/rds%,$(obj)),,n)")
 
 
 @dataclass(frozen=True)
@@ -188,7 +195,8 @@ def _options(name: str) -> list[str]:
 def _build(kernel: Kernel, tree: Path) -> None:
     require_gcc_16()
     objects = kernel.root / "tree"
-    make = configure(tree, objects, _options(kernel.name), f"CC={CC}", f"HOSTCC={CC}")
+    make = configure(tree, objects, _options(kernel.name), f"CC={CC}", f"HOSTCC={CC}",
+                     *SANITIZER_FLAGS)
     step(f"building the {kernel.name} kernel (the first time, 5 to 10 minutes on 2 cores)",
          [*make, "all"])
     output([*make, f"INSTALL_MOD_PATH={kernel.root}", "DEPMOD=/sbin/depmod", "modules_install"])
@@ -201,7 +209,7 @@ def _debug() -> Kernel:
     tree = source()
     kernel = Kernel("debug", cached("kernels/debug", str((tree.parent / "ready").stat().st_mtime),
                                     lambda _: None))
-    stamp, options = kernel.root / "built", "\n".join(_options("debug"))
+    stamp, options = kernel.root / "built", "\n".join([*_options("debug"), *SANITIZER_FLAGS])
     if not stamp.exists() or stamp.read_text() != options:
         _build(kernel, tree)
         stamp.write_text(options)

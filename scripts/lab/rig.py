@@ -35,8 +35,9 @@ class Rig:
         """End what a case has left running, and fail if it has done any harm."""
         with ExitStack() as stack:
             for host in self.hosts:
-                stack.callback(host.check_lockdep)
+                # The last to fail is what pytest shows, and a warning explains the others.
                 stack.callback(host.check_log)
+                stack.callback(host.check_lockdep)
                 stack.callback(host.check_idle)
             for host in self.hosts:
                 stack.callback(host.tidy)

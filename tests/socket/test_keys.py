@@ -500,4 +500,4 @@ def test_owner_names_the_misuse_of_its_key(a, b):
     _, user = connected(a, b)
     with counting(a) as grown:
         assert user.is_refused(0x7fffff01)
-    assert grown["ib_key_errors"] == 1 and connection(a, b)["last_drop"] == "key_misused"
+    assert (grown["ib_key_errors"], connection(a, b)["last_drop"]) == (1, "key_misused")
