@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from .system import LabError
 
-TIMEOUT = 90.0
+# Only to tell a hang from a slow machine. A promise on time is checked in running time.
+TIMEOUT = 300
 SCRATCH = 1 << 22
 
 

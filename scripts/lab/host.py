@@ -28,7 +28,7 @@ SOL_RDS = 276
 RDS_INFO_COUNTERS = 10000
 
 
-def until(what: str, condition: Callable[[], object], seconds: float = 30) -> None:
+def until(what: str, condition: Callable[[], object], seconds: float = TIMEOUT / 2) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -239,7 +239,7 @@ class Host:
     def check_idle(self) -> None:
         """With no program running, nothing may be pinned or hold our module."""
         if self.module == "ours":
-            until(f"host {self.name} unpins all", lambda: not self.pinned_pages(), 10)
+            until(f"host {self.name} unpins all", lambda: not self.pinned_pages(), 30)
             self.wait_until_unused()
 
     def wait_until_unused(self) -> None:

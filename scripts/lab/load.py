@@ -4,7 +4,7 @@ import itertools
 import json
 import signal
 
-from .guest import Op, Sys
+from .guest import TIMEOUT, Op, Sys
 from .host import Host
 from .system import LabError
 
@@ -22,8 +22,8 @@ class Load:
         self._log = f"/tmp/load{port}"
         self._server = b.spawn(f"rds-bench serve --local {b.address} --port {port}")
         self._client = a.spawn(f"rds-bench {name} --local {a.address} --peer {b.address} "
-                               f"--port {port} --json --verify full --timeout 60 {length} "
-                               f"{options}", self._log)
+                               f"--port {port} --json --verify full --timeout {TIMEOUT // 2} "
+                               f"{length} {options}", self._log)
 
     def wait(self) -> dict[str, float]:
         host = self.hosts[0]

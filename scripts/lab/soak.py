@@ -38,7 +38,7 @@ class Soak:
         a, b = self.random.choices(self.hosts, k=2)
         before = b.counters()["recv_queued"]
         self.loads.append(Load(a, b, self._workload()))
-        until("the load starts", lambda: b.counters()["recv_queued"] > before + 1, 60)
+        until("the load starts", lambda: b.counters()["recv_queued"] > before + 1)
         time.sleep(0.5)
 
     def finish(self) -> None:
@@ -99,7 +99,7 @@ def reload_under_fire(victim: Host, senders: list[Host], times: int) -> None:
                    f"--local {host.address} --peer {victim.address}; done'")
     for _ in range(times):
         before = victim.counters()["recv_ping"]
-        until("pings arrive", lambda: victim.counters()["recv_ping"] > before, 60)
+        until("pings arrive", lambda: victim.counters()["recv_ping"] > before)
         victim.unload()
         victim.load("ours")
     say(f"host {victim.name} was reloaded {times} times")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from lab.guest import Op, Sys, words
+from lab.guest import TIMEOUT, Op, Sys, words
 from lab.host import DEBUGFS, SOL_RDS, until
 
 KIB, MIB, PAGE = 1 << 10, 1 << 20, 4096
@@ -135,7 +135,7 @@ class Socket:
         for option in (socket.SO_SNDBUF, socket.SO_RCVBUF) if buffers else ():
             self._queue_option(socket.SOL_SOCKET, option, struct.pack("i", buffers))
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
-            self._queue_option(socket.SOL_SOCKET, option, struct.pack("qq", 20, 0))
+            self._queue_option(socket.SOL_SOCKET, option, struct.pack("qq", TIMEOUT // 3, 0))
         if tos:
             self.agent.queue(Op.CALL, Sys.IOCTL, self.fd, SIOCRDSSETTOS,
                              self.agent.place(bytes([tos])))

@@ -311,7 +311,7 @@ def test_key_survives_a_flushed_registration(a, b, when):
                 assert has_struck(a, "flush") and user.can_write(cookie, target)
         return grown["ib_frmr_replayed"]
     with counting(a) as grown:
-        until("a registration is flushed", some_are_replayed, 60)
+        until("a registration is flushed", some_are_replayed)
     with counting(a) as freed:
         owner.close()
         until("they are destroyed", lambda: not pool(a, "8k")["drop"])

@@ -10,7 +10,7 @@ from lab.host import until
 from lab.load import Load
 from rds import (CANCEL_SENT_TO, CONG_MONITOR, KIB, MIB, Socket, connected, connection, core,
                  counting, eventually, flows, fresh_lane, needs, ours, pair, parametrize, raises,
-                 reset, settle, sockaddr, tracing)
+                 reset, settle, sockaddr, tracing, within)
 
 SIZES = (0, 1, 47, 48, 49, 64, 65, 1024, 1025, 2047, 2048, 2049, 4048, 4095, 4096, 4097, 8192,
          12345, 65488, 65535, 65536, 65537, 300001, MIB - 1, MIB)
@@ -191,7 +191,8 @@ def test_window_widens_under_load_and_narrows_when_idle(a, b):
     narrow = int(connection(a, b)["credits"].split("/")[1])
     until("the window is wide", lambda: posted() > 3 * narrow)
     assert load.finish()["total_ops"]
-    until("it is narrow again", lambda: posted() == narrow, 10)
+    with within(10, a, b):
+        until("it is narrow again", lambda: posted() == narrow)
     assert int(connection(a, b)["credits"].split("/")[0]) <= narrow
 
 
@@ -212,7 +213,8 @@ def test_stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b
     # The first goes alone, and what follows the last full frame waits.
     assert [int(post["len"]) // (48 + KIB) for _, _, post in posts
             if int(post["len"]) > 48] == [1, 61, 61, 61]
-    until("the stage has shrunk", lambda: stage() == small, 10)
+    with within(10, a):
+        until("the stage has shrunk", lambda: stage() == small)
 
 
 @core
@@ -270,7 +272,8 @@ def test_second_signal_ends_a_benchmark_that_has_no_server(a, b):
     a.run(f"kill {client}")
     settle()
     a.run(f"kill {client}")
-    until("it has ended", lambda: not a.is_running(client), 5)
+    with within(5, a):
+        until("it has ended", lambda: not a.is_running(client), 30)
 
 
 @needs("ours full")
@@ -316,7 +319,7 @@ def test_stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
     def pour():
         sent.append(left.send_many(50000, b"x", flags=socket.MSG_DONTWAIT))
         return sent[-1] == 0 and sum(sent) > 100000
-    until("the port is congested", pour, 60)
+    until("the port is congested", pour)
     connected(a, b)
     assert right.drain(sum(sent)) == sum(sent)
     eventually(lambda: left.send(b"again", flags=socket.MSG_DONTWAIT), errno.ENOBUFS)

@@ -305,5 +305,5 @@ def test_storm_of_connects_does_not_feed_itself(a, b):
             a.reset_all()
             with within(40, a):
                 until("all are up", lambda: lanes <= {
-                    row["tos"] for row in a.table("connections") if row["state"] == "up"}, 120)
+                    row["tos"] for row in a.table("connections") if row["state"] == "up"})
     assert grown["ib_connect_timeouts"] < len(lanes) / 2, grown["ib_connect_timeouts"]
