@@ -21,6 +21,7 @@
 #define DEADLINE		HZ
 #define IWARP_DEADLINE		(9 * HZ / 2)
 #define LONGEST_ATTEMPT		(20 * HZ)
+#define MOST_DOUBLINGS		4U
 #define STORM_ATTEMPTS		16
 #define RETRY_FOR_EVER		7U
 
@@ -46,6 +47,16 @@ static bool in_storm(void)
 		is_within(READ_ONCE(last_heard), DEADLINE));
 }
 
+/* A peer whose requests arrive is slow, not gone, so the next attempt gets more time. */
+static void adapt_deadline_locked(struct rds_ib_conn *ic)
+{
+	if (ic->requested)
+		WRITE_ONCE(ic->doublings, min(ic->doublings + 1, MOST_DOUBLINGS));
+	else if (ic->doublings)
+		WRITE_ONCE(ic->doublings, ic->doublings - 1);
+	ic->requested = false;
+}
+
 /* In a storm of connects the peer is slow, not gone; starting again would add to it. */
 static void expire_locked(struct rds_ib_endpoint *ep)
 {
@@ -53,6 +64,7 @@ static void expire_locked(struct rds_ib_endpoint *ep)
 		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE / 2);
 		return;
 	}
+	adapt_deadline_locked(ep->conn);
 	rds_ib_count(connect_timeouts);
 	rds_ib_endpoint_fail(ep, RDS_IB_TIMED_OUT);
 }
@@ -132,9 +144,11 @@ static void agree(struct rds_ib_endpoint *ep, const struct rds_ib_offer *peer)
 }
 
 /* On iWARP it is TCP that tries again, at whole seconds, so the deadline falls between two. */
-static unsigned long deadline(const struct rdma_cm_id *id)
+static unsigned long deadline(const struct rds_ib_endpoint *ep)
 {
-	return rdma_protocol_iwarp(id->device, id->port_num) ? IWARP_DEADLINE : DEADLINE;
+	unsigned long doubled = DEADLINE << READ_ONCE(ep->conn->doublings);
+
+	return ep->dev->iwarp ? max_t(unsigned long, doubled, IWARP_DEADLINE) : doubled;
 }
 
 static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
@@ -142,7 +156,7 @@ static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 	/* Not the default of 655 ms. iWARP has no such timer, and says so. */
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
 	/* Only from here: resolving has a time limit of its own, and may need all of it. */
-	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep->cm_id));
+	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep));
 	return rds_ib_endpoint_build(ep);
 }
 
@@ -220,6 +234,8 @@ static void note_facts(struct rds_ib_endpoint *ep)
 	ep->facts.qp_num = ep->cm_id->qp->qp_num;
 	ep->facts.service_level = route ? route->sl : 0;
 	ep->facts.up_since = jiffies;
+	ep->conn->requested = false;
+	WRITE_ONCE(ep->conn->doublings, 0);
 	WRITE_ONCE(ep->facts.established, true);
 	atomic_dec(&rds_ib_attempts);
 	WRITE_ONCE(last_success, jiffies);

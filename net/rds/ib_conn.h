@@ -22,6 +22,8 @@ struct rds_ib_endpoint;
  * @incarnation: tells the peer when our sequence numbers start again
  * @peer_incarnation: the peer's, or 0 for stock; the receive path's
  * @unread: delivered messages that sockets still hold
+ * @requested: the peer has asked to connect since an attempt last timed out; under cp_cm_lock
+ * @doublings: of the time that an attempt gets; changed under cp_cm_lock
  * @last_drop: why the last endpoint that had been up ended
  * @last_failure: why the last attempt to connect failed
  * @rcu: the list is read under RCU
@@ -37,6 +39,8 @@ struct rds_ib_conn {
 	u64 incarnation;
 	u64 peer_incarnation;
 	atomic_t unread;
+	bool requested;
+	unsigned int doublings;
 	enum rds_ib_reason last_drop;
 	enum rds_ib_reason last_failure;
 	struct rcu_head rcu;

@@ -62,18 +62,27 @@ static struct rds_connection *find_connection(struct rdma_cm_id *id,
 			       GFP_KERNEL, link_local ? id->route.addr.dev_addr.bound_dev_if : 0);
 }
 
+/* May a request be one that crossed this endpoint's? It is as slow as that handshake was. */
+static bool is_young(const struct rds_ib_endpoint *ep)
+{
+	unsigned long handshake = ep->facts.up_since - ep->born;
+
+	return time_before(jiffies, ep->facts.up_since + CROSSING_TIME + handshake);
+}
+
 /* Clear the way for the request, and leave the path connecting; or say why not. */
 static enum rds_ib_reason make_way(struct rds_ib_conn *ic, const struct rds_ib_offer *offer)
 {
 	int state = atomic_cmpxchg(&ic->path->cp_state, RDS_CONN_DOWN, RDS_CONN_CONNECTING);
 	struct rds_ib_endpoint *ep = rds_ib_endpoint_locked(ic);
 
+	ic->requested = true;
 	if (state != RDS_CONN_DOWN && state != RDS_CONN_CONNECTING && state != RDS_CONN_UP)
 		return RDS_IB_DISCONNECTED;
 	if (!ep)
 		return RDS_IB_OK;
 	/* The peer may have given this request up for ours. If not, it comes again. */
-	if (state == RDS_CONN_UP && time_before(jiffies, ep->facts.up_since + CROSSING_TIME))
+	if (state == RDS_CONN_UP && is_young(ep))
 		return RDS_IB_STALE;
 	/* The peer has lost what we still have. It will try again. */
 	if (state == RDS_CONN_UP || ep->passive) {

@@ -63,7 +63,7 @@ def _packaged(kernel: str, tags: str = "", core: Scope = Scope.ALL,
 
 SETUPS = [
     Setup("newest-slow", ("newest",) * 3, "roce", TEST, TEST, only="slow", boot=WAITS, cpus=1),
-    Setup("debug-cuts", DEBUG, "", TEST, TEST, only="cuts", boot=WAITS, cpus=1),
+    Setup("debug-cuts", DEBUG, "roce", TEST, TEST, only="cuts", boot=WAITS, cpus=1),
     Setup("kunit", DEBUG, "", CHECK, CHECK, only="kunit", parameters=None, boot=LEAKS, cpus=1),
     Setup("debug-small", DEBUG, f"{OURS} roce small faults", home_of="faults", boot=LEAKS,
           cpus=1, parameters="small_limits=1"),

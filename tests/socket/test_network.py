@@ -212,6 +212,17 @@ def test_message_never_arrives_without_its_data(a, b):
         assert user.has_nothing()
 
 
+@needs("cuts roce")
+def test_link_slower_than_the_first_deadline_connects(a, b):
+    def change_qdisc(host, change):
+        host.remove_device()  # soft-RoCE would not survive it
+        host.run(f"/sbin/tc qdisc {change}")
+        host.add_device("rxe")
+    change_qdisc(b, "add dev eth0 root netem delay 1200ms")
+    b.undo.callback(change_qdisc, b, "del dev eth0 root")
+    eventually(lambda: connected(a, b, tos=fresh_lane()), errno.ENOPROTOOPT)
+
+
 def restart_peer(a, b, restart, lose_first_sends):
     """Messages queued on either side around a restart of b arrive."""
     left, right = connected(a, b)
