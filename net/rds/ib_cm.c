@@ -17,7 +17,9 @@
 #include "ib_stats.h"
 #include "ib_trace.h"
 
-#define RESOLVE_TIMEOUT_MS	5000
+/* The kernel asks a neighbour three times in 3 s, and then not again until this runs out. */
+#define ADDRESS_TIMEOUT_MS	3100
+#define ROUTE_TIMEOUT_MS	5000
 #define DEADLINE		HZ
 #define IWARP_DEADLINE		(9 * HZ / 2)
 #define LONGEST_ATTEMPT		(20 * HZ)
@@ -272,7 +274,7 @@ static enum rds_ib_reason resolve_route(struct rds_ib_endpoint *ep)
 	if (!rds_ib_endpoint_attach(ep))
 		return RDS_IB_DEVICE_REMOVED;
 	rdma_set_service_type(ep->cm_id, ep->conn->tos);
-	return rdma_resolve_route(ep->cm_id, RESOLVE_TIMEOUT_MS) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
+	return rdma_resolve_route(ep->cm_id, ROUTE_TIMEOUT_MS) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }
 
 static enum rds_ib_reason handle_event(struct rds_ib_endpoint *ep,
@@ -339,7 +341,7 @@ static enum rds_ib_reason resolve(struct rds_ib_endpoint *ep)
 	if (!dev)
 		return RDS_IB_UNREACHABLE;
 	ret = rdma_resolve_addr(id, (struct sockaddr *)&from, (struct sockaddr *)&to,
-				RESOLVE_TIMEOUT_MS);
+				ADDRESS_TIMEOUT_MS);
 	rds_ib_device_leave(dev);
 	return ret ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }

@@ -64,6 +64,23 @@ def test_traffic_is_back_within_2_s(a, b, seconds):
         assert right.receive().data == b"through"
 
 
+@needs("slow roce")
+def test_traffic_is_back_within_2_s_of_the_last_unanswered_arp(a, b):
+    left, right = connected(a, b)
+    for host in (a, b):
+        host.cut()
+        host.run("/sbin/ip neigh flush all")
+    reset(a, b)
+    reset(b, a)
+    left.send(b"through")
+    until("it dials", state_is(a, b, "connecting"))
+    time.sleep(2.2)  # The kernel asks three times, a second apart.
+    a.mend()
+    b.mend()
+    with within(2, a, b):
+        assert right.receive().data == b"through"
+
+
 @needs("cuts")
 def test_rdma_at_1_percent_loss_needs_no_reset(a, b):
     tos = fresh_lane()
