@@ -22,13 +22,15 @@
 #define ROUTE_TIMEOUT_MS	5000
 #define DEADLINE		HZ
 #define IWARP_DEADLINE		(9 * HZ / 2)
-#define LONGEST_ATTEMPT		(20 * HZ)
+#define LONGEST_ATTEMPT		(60 * HZ)
 #define MOST_DOUBLINGS		4U
 #define STORM_ATTEMPTS		16
 #define RETRY_FOR_EVER		7U
 
-/* When any attempt last succeeded, and when any peer last asked or refused */
+/* When any attempt last succeeded, and when any peer last asked, accepted or refused */
 static unsigned long last_success, last_heard;
+/* For how long after the last success another can be expected. A race only blurs it. */
+static unsigned long patience;
 
 /* Note that some peer's CM is at work. Context: Any. */
 void rds_ib_cm_heard(void)
@@ -41,12 +43,27 @@ static bool is_within(unsigned long then, unsigned long span)
 	return time_in_range(jiffies, then, then + span);
 }
 
-/* Successes alone do not tell: in a bad storm no attempt makes its deadline. */
+/* A handshake that was slow shows that the next may be as slow. */
+static void note_success(const struct rds_ib_endpoint *ep)
+{
+	unsigned long now = jiffies, old = READ_ONCE(patience);
+	unsigned long left = old - min(old, now - READ_ONCE(last_success));
+
+	WRITE_ONCE(patience, max3(left, now - ep->built_at, DEADLINE / 2UL));
+	WRITE_ONCE(last_success, now);
+	rds_ib_cm_heard();
+}
+
+/*
+ * Successes alone do not tell: in a bad storm no attempt makes its deadline. And the
+ * more attempts share the CPUs, the longer a peer can seem silent.
+ */
 static bool in_storm(void)
 {
-	return is_within(READ_ONCE(last_success), DEADLINE / 2) ||
-	       (atomic_read(&rds_ib_attempts) > STORM_ATTEMPTS &&
-		is_within(READ_ONCE(last_heard), DEADLINE));
+	unsigned long span = (atomic_read(&rds_ib_attempts) - 1) / STORM_ATTEMPTS * DEADLINE;
+
+	return is_within(READ_ONCE(last_success), READ_ONCE(patience)) ||
+	       (span && is_within(READ_ONCE(last_heard), span));
 }
 
 /* A peer whose requests arrive is slow, not gone, so the next attempt gets more time. */
@@ -157,6 +174,7 @@ static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 {
 	/* Not the default of 655 ms. iWARP has no such timer, and says so. */
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
+	ep->built_at = jiffies;
 	/* Only from here: resolving has a time limit of its own, and may need all of it. */
 	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep));
 	return rds_ib_endpoint_build(ep);
@@ -240,7 +258,7 @@ static void note_facts(struct rds_ib_endpoint *ep)
 	WRITE_ONCE(ep->conn->doublings, 0);
 	WRITE_ONCE(ep->facts.established, true);
 	atomic_dec(&rds_ib_attempts);
-	WRITE_ONCE(last_success, jiffies);
+	note_success(ep);
 	if (ep->fast)
 		rds_ib_count(connect_fast);
 	else

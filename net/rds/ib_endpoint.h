@@ -15,6 +15,7 @@
  * @fast: version of the fast format, or 0 for stock's; fixed before any receive
  * @peer_chunks: the peer's frame size, likewise
  * @born: jiffies at creation
+ * @built_at: jiffies when it got its QP, and its handshake began
  * @dialer: the thread that sends the connect request, held until the stop takes it
  * @answered: that request has had its answer, or was not sent
  * @deadline: ends an attempt that gets no answer
@@ -38,6 +39,7 @@ struct rds_ib_endpoint {
 	u8 peer_chunks;
 
 	unsigned long born;
+	unsigned long built_at;
 	struct task_struct *dialer;
 	struct completion answered;
 	struct delayed_work deadline;

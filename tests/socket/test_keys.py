@@ -336,7 +336,9 @@ def test_key_is_not_reissued_within_65000(a, b, backend):
     owner, user = connected(a, b)
     user.close()
     target = owner.buffer(1)
-    cookies, _ = register_many(owner, 140000 if backend == "frmr" else 70000, target, backend, 0)
+    # In parts, so that a slow machine is not taken for a hung one
+    cookies = [cookie for _ in range(14 if backend == "frmr" else 7)
+               for cookie in register_many(owner, 10000, target, backend, 0)[0]]
     assert len(cookies) >= 70000
     last = {}
     for index, cookie in enumerate(cookies):

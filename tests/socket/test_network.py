@@ -325,6 +325,9 @@ def test_address_moves_to_another_device(a, b):
 @needs("long roce")
 def test_storm_of_connects_does_not_feed_itself(a, b):
     """The debug kernel needs several deadlines' time for so many."""
+    def all_are_up():
+        time.sleep(0.5)  # reading so long a table without a pause would take one of a's CPUs
+        return lanes <= {row["tos"] for row in a.table("connections") if row["state"] == "up"}
     lanes = {str(fresh_lane()) for _ in range(80)}
     for tos in lanes:
         connected(a, b, tos=int(tos))
@@ -332,6 +335,5 @@ def test_storm_of_connects_does_not_feed_itself(a, b):
         for _ in range(3):
             a.reset_all()
             with within(40, a):
-                until("all are up", lambda: lanes <= {
-                    row["tos"] for row in a.table("connections") if row["state"] == "up"})
+                until("all are up", all_are_up)
     assert grown["ib_connect_timeouts"] < len(lanes) / 2, grown["ib_connect_timeouts"]
