@@ -336,9 +336,13 @@ def test_key_is_not_reissued_within_65000(a, b, backend):
     owner, user = connected(a, b)
     user.close()
     target = owner.buffer(1)
+    cookies = []
     # In parts, so that a slow machine is not taken for a hung one
-    cookies = [cookie for _ in range(14 if backend == "frmr" else 7)
-               for cookie in register_many(owner, 10000, target, backend, 0)[0]]
+    for _ in range(14 if backend == "frmr" else 7):
+        part, _ = register_many(owner, 10000, target, backend, 0)
+        cookies += part
+        if len(part) < 10000:
+            break
     assert len(cookies) >= 70000
     last = {}
     for index, cookie in enumerate(cookies):
