@@ -34,8 +34,9 @@ def needs_of(node):
 def pytest_generate_tests(metafunc):
     if "setup" in metafunc.fixturenames:
         needs = needs_of(metafunc.definition)
-        metafunc.parametrize("setup", [setup for setup in SETUPS if setup.takes(needs)],
-                             ids=lambda setup: setup.name)
+        fitting = [setup for setup in SETUPS if setup.takes(needs)]
+        assert fitting, f"no set-up has the tags of {metafunc.definition.name}"
+        metafunc.parametrize("setup", fitting, ids=lambda setup: setup.name)
 
 
 def setup_of(item):

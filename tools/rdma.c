@@ -4,7 +4,7 @@
  * client registers one and sends the key; the server transfers the data and
  * replies in the same message.
  *
- * A connection reset drops operations in flight. With --survive the server, who
+ * With stock, a reset drops operations in flight. With --survive the server, who
  * is notified, tells the client. The reply may have arrived even so; it then
  * came first, and the client lets it stand.
  */

@@ -45,9 +45,10 @@ RDS_CORE_VALUE(RDS_EXTHDR_RDMA, 2);
 RDS_CORE_VALUE(RDS_EXTHDR_RDMA_DEST, 3);
 
 /* Bit numbers in rds_message.m_flags */
+RDS_CORE_VALUE(RDS_MSG_ON_SOCK, 1);
+RDS_CORE_VALUE(RDS_MSG_ON_CONN, 2);
 RDS_CORE_VALUE(RDS_MSG_ACK_REQUIRED, 4);
-RDS_CORE_VALUE(RDS_MSG_RETRANSMITTED, 5);
-RDS_CORE_VALUE(RDS_MSG_FLUSH, 8);
+RDS_CORE_VALUE(RDS_MSG_MAPPED, 6);
 
 /* rm_atomic_op.op_type */
 RDS_CORE_VALUE(RDS_ATOMIC_TYPE_CSWP, 0);
@@ -65,6 +66,7 @@ struct rds_connection *rds_conn_create(struct net *ns, const struct in6_addr *lo
 				       const struct in6_addr *peer, struct rds_transport *ops,
 				       u8 lane, gfp_t flags, int ifindex);
 void rds_connect_path_complete(struct rds_conn_path *path, int from_state);
+void rds_conn_path_connect_if_down(struct rds_conn_path *path);
 void rds_conn_path_drop(struct rds_conn_path *path, bool even_if_unloading);
 void rds_conn_destroy(struct rds_connection *victim);
 int rds_addr_cmp(const struct in6_addr *left, const struct in6_addr *right);
@@ -77,8 +79,6 @@ void rds_send_path_drop_acked(struct rds_conn_path *path, u64 sequence,
 void rds_message_addref(struct rds_message *msg);
 void rds_message_put(struct rds_message *msg);
 void rds_message_unmapped(struct rds_message *msg);
-void rds_rdma_send_complete(struct rds_message *msg, int outcome);
-void rds_atomic_send_complete(struct rds_message *msg, int outcome);
 
 /* Receiving */
 void rds_inc_path_init(struct rds_incoming *msg, struct rds_conn_path *path,

@@ -15,6 +15,7 @@
 #include "ib_cm.h"
 #include "ib_config.h"
 #include "ib_stats.h"
+#include "ib_supervise.h"
 #include "ib_trace.h"
 
 /* The kernel asks a neighbour three times in 3 s, and then not again until this runs out. */
@@ -38,32 +39,12 @@ void rds_ib_cm_heard(void)
 	WRITE_ONCE(last_heard, jiffies);
 }
 
-static bool is_within(unsigned long then, unsigned long span)
-{
-	return time_in_range(jiffies, then, then + span);
-}
-
-/* A handshake that was slow shows that the next may be as slow. */
-static void note_success(const struct rds_ib_endpoint *ep)
-{
-	unsigned long now = jiffies, old = READ_ONCE(patience);
-	unsigned long left = old - min(old, now - READ_ONCE(last_success));
-
-	WRITE_ONCE(patience, max3(left, now - ep->built_at, DEADLINE / 2UL));
-	WRITE_ONCE(last_success, now);
-	rds_ib_cm_heard();
-}
-
-/*
- * Successes alone do not tell: in a bad storm no attempt makes its deadline. And the
- * more attempts share the CPUs, the longer a peer can seem silent.
- */
+/* Successes alone do not tell: in a bad storm no attempt makes its deadline. */
 static bool in_storm(void)
 {
-	unsigned long span = (atomic_read(&rds_ib_attempts) - 1) / STORM_ATTEMPTS * DEADLINE;
-
-	return is_within(READ_ONCE(last_success), READ_ONCE(patience)) ||
-	       (span && is_within(READ_ONCE(last_heard), span));
+	return rds_ib_is_within(READ_ONCE(last_success), DEADLINE / 2) ||
+	       (atomic_read(&rds_ib_attempts) > STORM_ATTEMPTS &&
+		rds_ib_is_within(READ_ONCE(last_heard), DEADLINE));
 }
 
 /* A peer whose requests arrive is slow, not gone, so the next attempt gets more time. */
@@ -79,7 +60,7 @@ static void adapt_deadline_locked(struct rds_ib_conn *ic)
 /* In a storm of connects the peer is slow, not gone; starting again would add to it. */
 static void expire_locked(struct rds_ib_endpoint *ep)
 {
-	if (in_storm() && is_within(ep->born, LONGEST_ATTEMPT)) {
+	if (in_storm() && rds_ib_is_within(ep->born, LONGEST_ATTEMPT)) {
 		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE / 2);
 		return;
 	}
@@ -102,20 +83,23 @@ static void on_deadline(struct work_struct *work)
 /**
  * rds_ib_cm_new_attempt - give a connection a new endpoint
  * @ic: a connection whose present endpoint, if any, has failed and never was up
+ * @passive: the peer has asked for it
  *
  * Context: Process; may sleep. cp_cm_lock is held.
  * Return: the endpoint, which the caller must launch; or NULL, and the path is dropped.
  */
-struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic)
+struct rds_ib_endpoint *rds_ib_cm_new_attempt(struct rds_ib_conn *ic, bool passive)
 {
 	struct rds_ib_endpoint *ep = rds_ib_endpoint_alloc(ic);
 
 	lockdep_assert_held(&ic->path->cp_cm_lock);
+	rds_ib_conn_count(ic, passive);
 	if (!ep) {
 		WRITE_ONCE(ic->last_failure, RDS_IB_NO_RESOURCES);
 		rds_conn_path_drop(ic->path, false);
 		return NULL;
 	}
+	ep->passive = passive;
 	INIT_DELAYED_WORK(&ep->deadline, on_deadline);
 	rcu_assign_pointer(ic->ep, ep);
 	return ep;
@@ -279,6 +263,7 @@ static enum rds_ib_reason establish(struct rds_ib_endpoint *ep, const struct rdm
 	if (!reason) {
 		note_facts(ep);
 		trace_rds_ib_conn_up(ep);
+		rds_ib_supervise_connected(ep->conn);
 		rds_ib_send_open(ep, ep->peer_chunks);
 		rds_connect_path_complete(path, RDS_CONN_CONNECTING);
 	}
@@ -379,8 +364,8 @@ int rds_ib_cm_connect(struct rds_conn_path *path)
 
 	mutex_lock(&path->cp_cm_lock);
 	/* The peer's request may have come in between. */
-	if (!rds_ib_endpoint_locked(ic))
-		ep = rds_ib_cm_new_attempt(ic);
+	if (!rds_ib_endpoint_locked(ic) && rds_ib_supervise_may_dial(ic))
+		ep = rds_ib_cm_new_attempt(ic, false);
 	mutex_unlock(&path->cp_cm_lock);
 	if (!ep)
 		return 0;

@@ -11,13 +11,16 @@
 #include "ib_compat.h"
 #include "ib_config.h"
 #include "ib_conn.h"
-#include "ib_endpoint.h"
+#include "ib_port.h"
+#include "ib_resume.h"
+#include "ib_supervise.h"
 
 /* Changes to the list take the lock; conn_free can come with interrupts off. */
 LIST_HEAD(rds_ib_conns);
 static DEFINE_SPINLOCK(conns_lock);
-static unsigned int nr_conns;
 static u32 last_id;
+/* The connections that peers have made this host create */
+static atomic_t nr_accepted;
 
 /* The transport's conn_alloc. Context: Atomic. */
 int rds_ib_conn_alloc(struct rds_connection *conn, gfp_t gfp)
@@ -27,18 +30,24 @@ int rds_ib_conn_alloc(struct rds_connection *conn, gfp_t gfp)
 
 	if (!ic)
 		return -ENOMEM;
+	ic->host = rds_ib_peer_get(&conn->c_faddr);
+	if (!ic->host) {
+		kfree(ic);
+		return -ENOMEM;
+	}
 	ic->path = conn->c_path;
 	ic->local = conn->c_laddr;
 	ic->peer = conn->c_faddr;
 	ic->tos = conn->c_tos;
 	ic->incarnation = get_random_u64() | 1;
+	INIT_LIST_HEAD(&ic->hidden);
 	conn->c_path->cp_transport_data = ic;
 
 	spin_lock_irqsave(&conns_lock, flags);
 	ic->id = ++last_id;
-	nr_conns++;
 	list_add_tail_rcu(&ic->node, &rds_ib_conns);
 	spin_unlock_irqrestore(&conns_lock, flags);
+	rds_ib_supervise_start();
 	return 0;
 }
 
@@ -49,9 +58,9 @@ void rds_ib_conn_free(void *data)
 	unsigned long flags;
 
 	spin_lock_irqsave(&conns_lock, flags);
-	nr_conns--;
 	list_del_rcu(&ic->node);
 	spin_unlock_irqrestore(&conns_lock, flags);
+	rds_ib_peer_put(ic->host);
 	kfree_rcu(ic, rcu);
 }
 
@@ -61,7 +70,7 @@ bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *pe
 	struct rds_ib_conn *ic;
 	bool known = false;
 
-	if (READ_ONCE(nr_conns) < READ_ONCE(rds_ib_config.max_connections))
+	if (atomic_read(&nr_accepted) < READ_ONCE(rds_ib_config.max_connections))
 		return true;
 	rcu_read_lock();
 	rds_ib_for_each_conn_rcu(ic)
@@ -69,6 +78,14 @@ bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *pe
 			 ipv6_addr_equal(&ic->local, local);
 	rcu_read_unlock();
 	return known;
+}
+
+/* Note which side has begun a connection's first attempt. Context: cp_cm_lock is held. */
+void rds_ib_conn_count(struct rds_ib_conn *ic, bool by_peer)
+{
+	if (!ic->counted && by_peer)
+		atomic_inc(&nr_accepted);
+	ic->counted = true;
 }
 
 /* Enter the device that the connection runs on, if it has one. Context: Any. */
@@ -84,23 +101,6 @@ struct rds_ib_device *rds_ib_conn_enter_device(struct rds_ib_conn *ic)
 		dev = NULL;
 	rcu_read_unlock();
 	return dev;
-}
-
-/**
- * rds_ib_conn_meet - learn who is at the other end of a new QP
- * @ic: the connection
- * @peer_incarnation: from the greeting, or 0 for stock
- *
- * A peer that has started again counts from 1, and marks as retransmitted
- * whatever it tried to send before. That must not be dropped as duplicates.
- *
- * Context: Before the QP's first message is delivered.
- */
-void rds_ib_conn_meet(struct rds_ib_conn *ic, u64 peer_incarnation)
-{
-	if (ic->peer_incarnation != peer_incarnation)
-		ic->path->cp_next_rx_seq = 0;
-	ic->peer_incarnation = peer_incarnation;
 }
 
 /**
@@ -142,6 +142,7 @@ static void destroy(void *data, async_cookie_t unused)
 {
 	struct rds_ib_conn *ic = data;
 
+	rds_ib_suspend_end(ic);
 	rds_conn_destroy(ic->path->cp_conn);
 }
 
@@ -156,6 +157,8 @@ void rds_ib_conns_destroy(void)
 	struct rds_ib_conn *ic, *next;
 	struct rds_ib_endpoint *ep;
 
+	rds_ib_supervise_stop();
+	rds_ib_ports_stop();
 	list_for_each_entry(ic, &rds_ib_conns, node) {
 		/* Not in the middle of a handler that is bringing the path up */
 		mutex_lock(&ic->path->cp_cm_lock);

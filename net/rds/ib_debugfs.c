@@ -31,7 +31,7 @@ static void show_traffic(struct seq_file *file, const struct rds_ib_endpoint *ep
 		seq_printf(file, " version=%u credits=%u/%u paused=%d pausing=%d", ep->fast,
 			   tx->credits.have, tx->credits.peer_window, tx->peer_full, tx->full);
 	seq_printf(file, " messages=%u/%u send_queue=%u/%u recv_queue=%u/%u stage=%u",
-		   rds_ib_ring_used(&tx->queue), tx->queue.limit,
+		   rds_ib_ring_used(&tx->queue.ring), tx->queue.ring.limit,
 		   rds_ib_ring_used(&tx->sq.ring), tx->sq.ring.limit,
 		   ep->rx.rq.posted, ep->rx.rq.wanted, rds_ib_stage_size(&tx->frame.stage));
 }

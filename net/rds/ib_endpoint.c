@@ -12,6 +12,7 @@
 #include <linux/sched/task.h>
 
 #include "ib_endpoint.h"
+#include "ib_resume.h"
 #include "ib_trace.h"
 
 #define ANSWER_WAIT	HZ
@@ -232,6 +233,18 @@ static void release(struct rds_ib_endpoint *ep)
 		rds_ib_device_leave(dev);
 }
 
+static void note_failure(struct rds_ib_endpoint *ep, enum rds_ib_reason reason)
+{
+	struct rds_ib_conn *ic = ep->conn;
+
+	WRITE_ONCE(ic->last_failure, reason);
+	if (!ic->failures++)
+		ic->failing_since = jiffies;
+	/* An attempt that took this long was pause enough. */
+	if (time_after_eq(jiffies, ep->born + HZ))
+		ic->path->cp_reconnect_jiffies = HZ / 20;
+}
+
 static void stop_worker(struct work_struct *work)
 {
 	struct rds_ib_endpoint *ep = container_of(work, struct rds_ib_endpoint, stop_work);
@@ -253,10 +266,7 @@ static void stop_worker(struct work_struct *work)
 		if (ep->facts.established)
 			WRITE_ONCE(ic->last_drop, reason);
 		else
-			WRITE_ONCE(ic->last_failure, reason);
-		/* An attempt that took this long was pause enough. */
-		if (!ep->facts.established && time_after_eq(jiffies, ep->born + HZ))
-			ic->path->cp_reconnect_jiffies = HZ / 20;
+			note_failure(ep, reason);
 		rds_conn_path_drop(ic->path, false);
 	}
 	mutex_unlock(&ic->path->cp_cm_lock);
@@ -287,6 +297,7 @@ void rds_ib_endpoint_shutdown(struct rds_conn_path *path)
 
 	rds_ib_endpoint_fail(ep, RDS_IB_SHUTDOWN);
 	wait_for_completion(&ep->stopped);
+	rds_ib_suspend_hide(ic);
 	mutex_lock(&path->cp_cm_lock);
 	RCU_INIT_POINTER(ic->ep, NULL);
 	mutex_unlock(&path->cp_cm_lock);

@@ -146,6 +146,8 @@ static void replay_one(struct rds_ib_mr *mr, int *pauses)
 		if (--*pauses < 0) {
 			pr_warn_ratelimited("%s does no work: peers may find a new key dead\n",
 					    dev_name(&dev->ib->dev));
+			/* A peer that asks is told so, and does not try the key for ever. */
+			WRITE_ONCE(mr->end, 0);
 			return;
 		}
 		msleep(REPLAY_PAUSE_MS);

@@ -13,12 +13,17 @@
 #include "ib_config.h"
 #include "ib_conn.h"
 #include "ib_inc.h"
+#include "ib_port.h"
 #include "ib_send.h"
 #include "ib_stats.h"
 #include "ib_wire.h"
 
 #define HELD_BATCH	SZ_4M
 #define LEAST_COPY	64U
+/* SO_RCVBUF is left to bound the messages that hold at most this many times their payload. */
+#define MOST_OVERHEAD	8
+/* A connection's readers are keeping up while it has no more unread messages. */
+#define USUAL_UNREAD	64
 
 /* For messages with a copied payload of up to LEAST_COPY bytes, and of each double of that */
 static struct {
@@ -130,6 +135,7 @@ struct rds_ib_inc *rds_ib_inc_alloc(struct rds_conn_path *path, const struct rds
 	inc->core.i_rx_lat_trace[RDS_MSG_RX_HDR] = arrival;
 	inc->core.i_rx_lat_trace[RDS_MSG_RX_START] = arrival;
 	inc->charge = 0;
+	inc->in_share = false;
 	rds_ib_count(rx_total_incs);
 	return inc;
 }
@@ -160,6 +166,18 @@ static u32 footprint(const struct rds_ib_inc *inc)
 	return struct_size(inc, parts, inc->max_parts) + pages * PAGE_SIZE;
 }
 
+static void charge(struct rds_ib_conn *ic, struct rds_ib_inc *inc)
+{
+	u32 bytes = footprint(inc);
+	bool tiny = bytes > MOST_OVERHEAD * be32_to_cpu(inc->core.i_hdr.h_len) &&
+		    atomic_read(&ic->unread) > USUAL_UNREAD;
+
+	inc->charge = bytes;
+	inc->in_share = rds_ib_port_charge(&inc->core, bytes, tiny);
+	percpu_counter_add_batch(&held, bytes, HELD_BATCH);
+	rds_ib_conn_hold_message(ic);
+}
+
 /**
  * rds_ib_inc_deliver - hand a whole message to the socket layer
  * @inc: the message; the caller's reference is dropped
@@ -171,11 +189,8 @@ void rds_ib_inc_deliver(struct rds_ib_inc *inc)
 	struct rds_connection *conn = inc->core.i_conn;
 
 	rds_recv_incoming(conn, &conn->c_faddr, &conn->c_laddr, &inc->core, GFP_KERNEL);
-	if (refcount_read(&inc->core.i_refcount) > 1) {
-		inc->charge = footprint(inc);
-		percpu_counter_add_batch(&held, inc->charge, HELD_BATCH);
-		rds_ib_conn_hold_message(rds_ib_conn_of(conn));
-	}
+	if (refcount_read(&inc->core.i_refcount) > 1)
+		charge(rds_ib_conn_of(conn), inc);
 	rds_inc_put(&inc->core);
 }
 
@@ -215,16 +230,18 @@ void rds_ib_inc_free(struct rds_incoming *core)
 {
 	struct rds_ib_inc *inc = container_of(core, struct rds_ib_inc, core);
 	struct rds_ib_conn *ic = rds_ib_conn_of(core->i_conn);
-	s64 charge = inc->charge;
+	s64 bytes = inc->charge;
 
+	if (inc->in_share)
+		rds_ib_port_uncharge(core, bytes);
 	for (u32 i = 0; i < inc->nr_parts; i++)
 		put_page(inc->parts[i].bv_page);
 	if (inc->max_parts)
 		kfree(inc);
 	else
 		free_copied(inc);
-	if (charge) {
-		percpu_counter_add_batch(&held, -charge, HELD_BATCH);
+	if (bytes) {
+		percpu_counter_add_batch(&held, -bytes, HELD_BATCH);
 		rds_ib_conn_release_message(ic);
 	}
 }

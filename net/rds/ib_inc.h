@@ -9,13 +9,15 @@
  * struct rds_ib_inc - a received message
  * @core: the socket layer's part
  * @charge: bytes counted against the cap, once a socket has it
+ * @in_share: they count against its port's share too
  * @nr_parts: pieces of pages that hold a large payload so far
  * @max_parts: room for them; 0 if the payload is small, and follows in their place
  * @parts: see there
  */
 struct rds_ib_inc {
 	struct rds_incoming core;
-	u32 charge;
+	u32 charge:31;
+	u32 in_share:1;
 	u16 nr_parts;
 	u16 max_parts;
 	struct bio_vec parts[];

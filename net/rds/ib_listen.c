@@ -113,9 +113,7 @@ static enum rds_ib_reason admit(struct rdma_cm_id *id, const struct rdma_conn_pa
 	mutex_lock(&conn->c_path->cp_cm_lock);
 	reason = make_way(rds_ib_conn_of(conn), offer);
 	if (!reason)
-		ep = rds_ib_cm_new_attempt(rds_ib_conn_of(conn));
-	if (ep)
-		ep->passive = true;
+		ep = rds_ib_cm_new_attempt(rds_ib_conn_of(conn), true);
 	mutex_unlock(&conn->c_path->cp_cm_lock);
 	if (!ep)
 		return reason ?: RDS_IB_NO_RESOURCES;

@@ -7,7 +7,7 @@
  * and neither is tried while its REG_MR is outstanding.
  */
 #include <linux/mm.h>
-#include <linux/sizes.h>
+#include <linux/sched/mm.h>
 
 #include "ib_device.h"
 #include "ib_flush.h"
@@ -124,6 +124,16 @@ static void prepare_requests(struct rds_ib_mr *mr)
 	};
 }
 
+/* In the VmPin of the process, until unpin(). A kernel thread has none. */
+static void show_as_pinned(struct rds_ib_mr *mr)
+{
+	mr->mm = current->mm;
+	if (!mr->mm)
+		return;
+	mmgrab(mr->mm);
+	atomic64_add(mr->nr_pages, &mr->mm->pinned_vm);
+}
+
 /* Undo a failed registration. The pages go back to the caller, so the key dies now. */
 static void abandon(struct rds_ib_mr *mr)
 {
@@ -155,7 +165,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 				     struct scatterlist *sg, unsigned int nr_pages,
 				     u32 offset, u32 len)
 {
-	struct rds_ib_pool *pool = &dev->pools[len <= SZ_8K ? RDS_IB_POOL_8K : RDS_IB_POOL_1M];
+	struct rds_ib_pool *pool = rds_ib_pool_for(dev, len);
 	struct rds_ib_mr *mr;
 	int ret;
 
@@ -167,6 +177,8 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 	mr->backend = backend;
 	mr->addr = *addr;
 	mr->remaps++;
+	WRITE_ONCE(mr->start, offset);
+	WRITE_ONCE(mr->end, offset + len);
 	prepare_requests(mr);
 	clip(sg, nr_pages, offset, len);
 
@@ -175,6 +187,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 		abandon(mr);
 		return ERR_PTR(ret);
 	}
+	show_as_pinned(mr);
 	trace_rds_ib_mr_register(mr);
 	rds_ib_pool_count(pool, used);
 	return mr;
@@ -235,6 +248,32 @@ bool rds_ib_mr_sync_lasting(u32 key)
 	return lasts;
 }
 
+/**
+ * rds_ib_mr_allows - tell whether a peer's operation would be accepted
+ * @dev: the device that it would arrive on
+ * @key: its key, which may be any value
+ * @addr: its first byte
+ * @len: its length
+ *
+ * Context: Any.
+ * Return: whether a socket holds that key, and it covers those bytes.
+ */
+bool rds_ib_mr_allows(const struct rds_ib_device *dev, u32 key, u64 addr, u32 len)
+{
+	struct rds_ib_mr *mr;
+	bool allows = false;
+
+	rcu_read_lock();
+	mr = rds_ib_key_find(key);
+	if (mr && mr->pool->dev == dev && READ_ONCE(mr->state) == RDS_IB_MR_USED) {
+		u32 end = READ_ONCE(mr->end);
+
+		allows = addr >= READ_ONCE(mr->start) && addr <= end && len <= end - addr;
+	}
+	rcu_read_unlock();
+	return allows;
+}
+
 static void unpin(struct rds_ib_mr *mr)
 {
 	might_sleep();
@@ -243,6 +282,10 @@ static void unpin(struct rds_ib_mr *mr)
 		struct page *page = sg_page(&mr->sg[i]);
 
 		unpin_user_pages_dirty_lock(&page, 1, true);
+	}
+	if (mr->mm) {
+		atomic64_sub(mr->nr_pages, &mr->mm->pinned_vm);
+		mmdrop(mr->mm);
 	}
 	kfree(mr->sg);
 	mr->sg = NULL;

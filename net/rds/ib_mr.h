@@ -52,8 +52,11 @@ struct rds_ib_mr {
 	struct ib_mr *ib;		/* NULL once destroyed */
 	const struct rds_ib_mr_backend *backend;
 	struct rds_ib_address addr;	/* to build a QP on, should one be needed */
+	u32 start;			/* the addresses that its key covers */
+	u32 end;
 	unsigned int remaps;		/* registrations so far, on either backend */
 	struct scatterlist *sg;		/* NULL unless its pages are mapped */
+	struct mm_struct *mm;		/* held, if its pinned_vm counts them */
 	unsigned int nr_pages;		/* changed under the pool's lock */
 	struct ib_reg_wr reg;
 	struct ib_send_wr invalidate;
@@ -71,6 +74,7 @@ struct rds_ib_mr {
 	/* ib_owner.c, under its lock */
 	struct rds_ib_owner *owner;
 	struct list_head owner_node;
+	unsigned int owned_pages;
 
 	/* ib_region.c; set before the socket layer has the MR */
 	bool use_once;
@@ -84,6 +88,7 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 				     u32 offset, u32 len);
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
 bool rds_ib_mr_sync_lasting(u32 key);
+bool rds_ib_mr_allows(const struct rds_ib_device *dev, u32 key, u64 addr, u32 len);
 void rds_ib_mr_kill(struct list_head *mrs);
 void rds_ib_mr_destroy(struct rds_ib_mr *mr);
 

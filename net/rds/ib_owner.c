@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Which socket holds which regions, so that their keys can die when it is closed. */
+/*
+ * Which socket holds which regions: so that their keys can die when it is closed,
+ * and so that no user takes all keys or pins all memory.
+ */
 #include <linux/hashtable.h>
+#include <linux/sched/signal.h>
 #include <net/sock.h>
 
 #include "ib_owner.h"
 #include "ib_pool.h"
+
+/* A user may hold this many keys of a pool for each one that it leaves to the others. */
+#define KEY_SHARE	7
 
 /**
  * struct rds_ib_owner - a socket that holds regions
@@ -12,18 +19,23 @@
  * @node: in open_owners, until the socket is found closed
  * @sk: the socket, held: older socket layers do not keep it alive for its regions
  * @regions: its MRs; the owner goes with the last
+ * @keys: how many of them are from each kind of pool
+ * @pages: what they pin
  */
 struct rds_ib_owner {
 	struct hlist_node hash_node;
 	struct list_head node;
 	struct sock *sk;
 	struct list_head regions;
+	u32 keys[RDS_IB_POOLS];
+	unsigned long pages;
 };
 
 /* Guards the owners and their lists. Taken with BHs off, before a pool's lock. */
 static DEFINE_SPINLOCK(owner_lock);
 static DEFINE_HASHTABLE(owner_table, 10);
 static LIST_HEAD(open_owners);
+static unsigned long all_pages;
 
 static struct rds_ib_owner *find_owner_locked(struct sock *sk)
 {
@@ -36,10 +48,54 @@ static struct rds_ib_owner *find_owner_locked(struct sock *sk)
 	return NULL;
 }
 
+/**
+ * rds_ib_owner_may_register - see that a region is within its user's share
+ * @sk: the socket, whose user it is
+ * @pool: where the MR would come from
+ * @nr_pages: the region's pages
+ *
+ * Owners are counted only while the pool or the memory is nearly used up.
+ *
+ * Context: The program's system call. May take the owner lock.
+ * Return: 0, -EAGAIN if the user has too many keys, or -ENOMEM if it pins too much.
+ */
+int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *pool,
+			      unsigned int nr_pages)
+{
+	unsigned long most_pages = max(totalram_pages() / 2, rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT);
+	u32 held = rds_ib_pool_held(pool);
+	u32 most_keys = KEY_SHARE * (pool->limit - min(held + 1, pool->limit));
+	unsigned long pages = nr_pages;
+	struct rds_ib_owner *owner;
+	u32 keys = 0;
+
+	if ((held <= most_keys && READ_ONCE(all_pages) + pages <= most_pages) ||
+	    ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
+		return 0;
+	spin_lock_bh(&owner_lock);
+	list_for_each_entry(owner, &open_owners, node) {
+		if (!uid_eq(READ_ONCE(owner->sk->sk_uid), READ_ONCE(sk->sk_uid)))
+			continue;
+		keys += owner->keys[pool->id];
+		pages += owner->pages;
+	}
+	spin_unlock_bh(&owner_lock);
+	if (pages > most_pages)
+		return -ENOMEM;
+	return keys > most_keys ? -EAGAIN : 0;
+}
+
+static void count_locked(struct rds_ib_owner *owner, const struct rds_ib_mr *mr, long sign)
+{
+	owner->keys[mr->pool->id] += sign;
+	owner->pages += sign * mr->owned_pages;
+	WRITE_ONCE(all_pages, all_pages + sign * mr->owned_pages);
+}
+
 /* A spare for rds_ib_owner_add(), or for kfree(); or NULL. Context: Process; may sleep. */
 struct rds_ib_owner *rds_ib_owner_alloc(void)
 {
-	return kmalloc(sizeof(struct rds_ib_owner), GFP_KERNEL);
+	return kzalloc(sizeof(struct rds_ib_owner), GFP_KERNEL);
 }
 
 /**
@@ -63,6 +119,8 @@ void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner
 		list_add(&mr->owner->node, &open_owners);
 	}
 	list_add(&mr->owner_node, &mr->owner->regions);
+	mr->owned_pages = READ_ONCE(mr->nr_pages);
+	count_locked(mr->owner, mr, 1);
 	spin_unlock_bh(&owner_lock);
 	kfree(spare);
 }
@@ -83,6 +141,7 @@ void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent)
 
 	spin_lock_bh(&owner_lock);
 	list_del(&mr->owner_node);
+	count_locked(owner, mr, -1);
 	rds_ib_mr_put(mr, urgent);
 	last = list_empty(&owner->regions);
 	if (last) {

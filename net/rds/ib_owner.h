@@ -6,8 +6,11 @@
 
 struct rds_ib_mr;
 struct rds_ib_owner;
+struct rds_ib_pool;
 struct sock;
 
+int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *pool,
+			      unsigned int nr_pages);
 struct rds_ib_owner *rds_ib_owner_alloc(void);
 void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare);
 void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent);

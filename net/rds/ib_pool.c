@@ -271,11 +271,22 @@ struct rds_ib_mr *rds_ib_pool_take(struct rds_ib_pool *pool, unsigned int nr_pag
 	return reuse(pool, nr_pages) ?: grow(pool, nr_pages);
 }
 
+/* The pool for a region of @len bytes. Context: Any. */
+struct rds_ib_pool *rds_ib_pool_for(struct rds_ib_device *dev, u32 len)
+{
+	return &dev->pools[len <= SZ_8K ? RDS_IB_POOL_8K : RDS_IB_POOL_1M];
+}
+
+/* How many MRs sockets hold. Only a hint. Context: Any. */
+u32 rds_ib_pool_held(const struct rds_ib_pool *pool)
+{
+	return READ_ONCE(pool->counts[RDS_IB_MR_USED]) + READ_ONCE(pool->counts[RDS_IB_MR_REVOKED]);
+}
+
 /* Could a flush make room? Only a hint. Context: Any. */
 bool rds_ib_pool_may_have_room(const struct rds_ib_pool *pool)
 {
-	return READ_ONCE(pool->counts[RDS_IB_MR_USED]) +
-	       READ_ONCE(pool->counts[RDS_IB_MR_REVOKED]) < pool->limit;
+	return rds_ib_pool_held(pool) < pool->limit;
 }
 
 /* Do released MRs pin too much? Only a hint. Context: Any. */

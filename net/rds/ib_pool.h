@@ -35,6 +35,8 @@ struct rds_ib_pool {
 };
 
 void rds_ib_pools_init(struct rds_ib_device *dev);
+struct rds_ib_pool *rds_ib_pool_for(struct rds_ib_device *dev, u32 len);
+u32 rds_ib_pool_held(const struct rds_ib_pool *pool);
 
 /* For the holder of an MR */
 void rds_ib_mr_unget(struct rds_ib_mr *mr);

@@ -15,6 +15,7 @@
 #include <linux/highmem.h>
 
 #include "ib_pump.h"
+#include "ib_resume.h"
 #include "ib_retire.h"
 #include "ib_stats.h"
 
@@ -51,13 +52,13 @@ static void add_header(struct rds_ib_tx *tx, struct rds_header *hdr)
 /* All entries before @next are with the device, or need nothing of it. */
 static void mark_posted(struct rds_ib_tx *tx)
 {
-	if (tx->sq.mark.entries == tx->next)
+	if (tx->sq.mark.entries == tx->queue.next)
 		return;
-	tx->sq.mark.entries = tx->next;
+	tx->sq.mark.entries = tx->queue.next;
 	if (rds_ib_ring_used(&tx->sq.ring)) {
-		rds_ib_sq_last(&tx->sq)->mark.entries = tx->next;
+		rds_ib_sq_last(&tx->sq)->mark.entries = tx->queue.next;
 	} else {
-		tx->done = tx->next;
+		tx->queue.done = tx->queue.next;
 		queue_work(rds_ib_wq, &tx->work);
 	}
 }
@@ -100,10 +101,12 @@ static bool post_control(struct rds_ib_endpoint *ep, struct rds_header *hdr)
 
 static bool post_hello(struct rds_ib_endpoint *ep)
 {
-	struct rds_header hdr = {
-		.h_sequence = cpu_to_be64(ep->conn->incarnation),
-		.h_flags = RDS_IB_FLAG_HELLO,
+	const struct rds_ib_hello hello = {
+		.incarnation = ep->conn->incarnation,
+		.peer_incarnation = ep->conn->peer_incarnation,
+		.received = ep->conn->received,
 	};
+	struct rds_header hdr = rds_ib_hello_write(&hello, ep->fast);
 
 	ep->tx.hello_due = !post_control(ep, &hdr);
 	return !ep->tx.hello_due;
@@ -123,6 +126,29 @@ static void post_probe(struct rds_ib_endpoint *ep)
 	struct rds_header hdr = receipt_request(ep->tx.sent_seq);
 
 	ep->tx.probe_due = !post_control(ep, &hdr);
+}
+
+static void post_query(struct rds_ib_endpoint *ep)
+{
+	const struct rds_message *rm = rds_ib_entry_at(&ep->tx.queue, ep->tx.queue.next)->rm;
+	struct rds_ib_query query = { rm->atomic.op_rkey, sizeof(u64), rm->atomic.op_remote_addr };
+	struct rds_header hdr;
+
+	if (rm->rdma.op_active)
+		query = (struct rds_ib_query){
+			rm->rdma.op_rkey, rm->rdma.op_bytes, rm->rdma.op_remote_addr
+		};
+	hdr = rds_ib_query_write(&query);
+	if (post_control(ep, &hdr))
+		ep->tx.query = RDS_IB_QUERY_SENT;
+}
+
+static void post_verdict(struct rds_ib_endpoint *ep)
+{
+	struct rds_header hdr = rds_ib_verdict_write(ep->tx.verdict_due);
+
+	if (post_control(ep, &hdr))
+		ep->tx.verdict_due = RDS_IB_VERDICT_NONE;
 }
 
 static bool post_map_piece(struct rds_ib_endpoint *ep)
@@ -155,9 +181,9 @@ static void add_message_header(struct rds_ib_tx *tx, const struct rds_ib_entry *
 		.cookie = rm->m_rdma_cookie,
 	};
 
-	if (entry->ask_ack)
+	if (entry->ask_ack || entry->was_sent)
 		hdr.h_flags |= RDS_FLAG_ACK_REQUIRED;
-	if (test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags))
+	if (entry->was_sent)
 		hdr.h_flags |= RDS_FLAG_RETRANSMITTED;
 	rds_ib_extensions_write(&ext, &hdr);
 	add_header(tx, &hdr);
@@ -209,10 +235,10 @@ static bool add_message(struct rds_ib_endpoint *ep, const struct rds_ib_entry *e
 {
 	const struct rds_message *rm = entry->rm;
 
-	if (entry->refused)
+	if (entry->skipped)
 		return true;
 	if (rds_ib_is_silent(rm))
-		return !rds_ib_retires_on_ack(ep, rm) || add_receipt_request(&ep->tx, rm);
+		return !rds_ib_retires_on_ack(ep, entry) || add_receipt_request(&ep->tx, rm);
 	return rm->data.op_count ? add_attached(&ep->tx, entry) : add_copied(&ep->tx, entry);
 }
 
@@ -232,21 +258,17 @@ static bool keys_ready(struct rds_ib_endpoint *ep, u64 ticket)
 	return false;
 }
 
+/* If this fails, the next completion or the watch tries again. */
 static bool map_payload(struct rds_ib_endpoint *ep, struct rds_message *rm)
 {
-	if (rds_ib_payload_len(rm) <= RDS_IB_COPY_MAX)
+	if (rds_ib_payload_len(rm) <= RDS_IB_COPY_MAX || rm->data.op_count)
 		return true;
 	rm->data.op_count = rds_ib_map_sg(ep->dev->ib, rm->data.op_sg, rm->data.op_nents,
 					  DMA_TO_DEVICE);
-	if (!rm->data.op_count) {
+	if (!rm->data.op_count)
 		rds_ib_count(tx_sg_mapping_failure);
-		/* It is sent again after the reset. */
-		rds_ib_endpoint_fail(ep, RDS_IB_NO_RESOURCES);
-		ep->tx.open = false;
-		return false;
-	}
 	ep->tx.payload = (struct rds_ib_cursor){ rm->data.op_sg, 0, rds_ib_payload_len(rm) };
-	return true;
+	return rm->data.op_count;
 }
 
 /* Only one frame's READs are in flight at a time, so more of them go together. */
@@ -257,26 +279,41 @@ static u32 frame_op_limit(const struct rds_message *rm)
 	return reads ? 2 * RDS_IB_BATCH_BYTES : RDS_IB_BATCH_BYTES;
 }
 
-static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+/* Return true if the entry is now running or skipped. */
+static bool start_ops(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 {
-	struct rds_message *rm = entry->rm;
-	u32 op_bytes = rm->rdma.op_active ? rm->rdma.op_bytes : 0;
+	const struct rds_message *rm = entry->rm;
 	struct rds_ib_tx *tx = &ep->tx;
 
 	/* The frame's messages should not wait for much more than their own operations. */
-	if (tx->frame.len && tx->frame_op_bytes + op_bytes > frame_op_limit(rm))
+	if (tx->frame.len && tx->frame_op_bytes + rm->rdma.op_bytes > frame_op_limit(rm))
 		return false;
-	if (tx->peer_full || tx->map_due || !keys_ready(ep, entry->ticket) || !map_payload(ep, rm))
+	if (entry->check_key && rds_ib_peer_resumes(ep)) {
+		tx->query = RDS_IB_QUERY_DUE;
 		return false;
-
-	tx->frame_op_bytes += op_bytes;
-	tx->step = RDS_IB_STEP_RDMA;
-	if (!rds_ib_ops_start(ep, entry)) {
-		rds_ib_count(ops_refused);
-		entry->refused = true;
-		entry->status = RDS_RDMA_OTHER_ERROR;
-		tx->step = RDS_IB_STEP_MESSAGE;
 	}
+	tx->awaits_retire = rds_ib_ops_must_wait(ep, rm);
+	if (tx->awaits_retire || !rds_ib_ops_start(ep, entry))
+		return false;
+	tx->frame_op_bytes += rm->rdma.op_bytes;
+	entry->ask_ack |= rds_ib_retires_on_ack(ep, entry);
+	return true;
+}
+
+static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+{
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (tx->query != RDS_IB_QUERY_NONE)
+		return false;
+	rds_ib_entry_skip_if_unwanted(entry);
+	if (!entry->skipped &&
+	    (tx->peer_full || tx->map_due || !keys_ready(ep, entry->ticket) ||
+	     !map_payload(ep, entry->rm) ||
+	     (entry->ops != RDS_IB_OPS_OVER && !start_ops(ep, entry))))
+		return false;
+	tx->ops.unmappable = false;
+	tx->step = entry->running ? RDS_IB_STEP_RDMA : RDS_IB_STEP_MESSAGE;
 	return true;
 }
 
@@ -284,7 +321,7 @@ static bool start_entry(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 static bool add_entry(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
-	struct rds_ib_entry *entry = rds_ib_entry_at(tx, tx->next);
+	struct rds_ib_entry *entry = rds_ib_entry_at(&tx->queue, tx->queue.next);
 	struct rds_message *rm = entry->rm;
 
 	if (tx->step == RDS_IB_STEP_WAITING && !start_entry(ep, entry))
@@ -301,10 +338,11 @@ static bool add_entry(struct rds_ib_endpoint *ep)
 	}
 	if (!add_message(ep, entry))
 		return false;
+	entry->was_sent = true;
 	tx->step = RDS_IB_STEP_WAITING;
 	tx->sent_seq = rds_ib_seq(rm);
 	tx->backlog -= rds_ib_weight(rm);
-	tx->next++;
+	tx->queue.next++;
 	return true;
 }
 
@@ -314,7 +352,8 @@ static bool post_messages(struct rds_ib_endpoint *ep)
 	struct rds_ib_tx *tx = &ep->tx;
 	u32 requests = tx->sq.ring.tail;
 
-	while (tx->next != tx->queue.tail && add_entry(ep) && (ep->fast || !tx->frame.len))
+	while (tx->queue.next != tx->queue.ring.tail && add_entry(ep) &&
+	       (ep->fast || !tx->frame.len))
 		;
 	close_frame(ep);
 	return tx->sq.ring.tail != requests;
@@ -330,7 +369,7 @@ static bool next_has_begun(struct rds_ib_tx *tx)
 {
 	if (tx->step == RDS_IB_STEP_WAITING)
 		return false;
-	return tx->mid_message || rds_ib_has_ops(rds_ib_entry_at(tx, tx->next)->rm);
+	return tx->mid_message || rds_ib_entry_at(&tx->queue, tx->queue.next)->running;
 }
 
 static void post_data(struct rds_ib_endpoint *ep, bool release)
@@ -359,7 +398,12 @@ static void post_all(struct rds_ib_endpoint *ep, bool release)
 	bool was_idle = rds_ib_sq_idle(&tx->sq);
 
 	if (!tx->hello_due || post_hello(ep)) {
+		/* First, or a long queue could keep it from the credits and the room. */
+		if (tx->verdict_due)
+			post_verdict(ep);
 		post_data(ep, release || control_due(tx));
+		if (tx->query == RDS_IB_QUERY_DUE)
+			post_query(ep);
 		if (tx->probe_due)
 			post_probe(ep);
 		else if (control_due(tx))
@@ -385,7 +429,7 @@ void rds_ib_pump(struct rds_ib_endpoint *ep, bool release)
 	if (!tx->open || rds_ib_endpoint_failed(ep))
 		return;
 	post_all(ep, release);
-	if (tx->next == tx->queue.tail && tx->ack_expected <= tx->ack_sent) {
+	if (tx->queue.next == tx->queue.ring.tail && tx->ack_expected <= tx->ack_sent) {
 		tx->in_burst = false;
 		rds_ib_linger_stop(&tx->linger);
 	}

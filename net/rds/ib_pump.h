@@ -10,7 +10,7 @@
 /* Is a message or a congestion map waiting to be posted? */
 static inline bool rds_ib_pump_has_work(const struct rds_ib_tx *tx)
 {
-	return tx->next != tx->queue.tail || tx->map_due || tx->map_offset;
+	return tx->queue.next != tx->queue.ring.tail || tx->map_due || tx->map_offset;
 }
 
 /* Is the peer waiting for a frame with our ack? */
@@ -22,7 +22,7 @@ static inline bool rds_ib_pump_owes_ack(const struct rds_ib_tx *tx)
 /* Is a completion, or the end of a burst, sure to come and post what waits? */
 static inline bool rds_ib_pump_busy(const struct rds_ib_tx *tx)
 {
-	return tx->done != tx->next || tx->in_burst;
+	return tx->queue.done != tx->queue.next || tx->in_burst;
 }
 
 /* Should waiting messages stay for that? */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * READs, WRITEs and atomics: from mapping, through work requests, to the report.
+ * READs, WRITEs and atomics: their mappings and their work requests.
  *
  * An operation may need more work requests than the send queue holds, so it is
  * posted as room appears. One place is always left for the frame behind it.
@@ -8,8 +8,14 @@
  *
  * The caller of everything but the sinks' set-up holds the send lock.
  */
-#include "ib_endpoint.h"
+#include "ib_notify.h"
+#include "ib_resume.h"
 #include "ib_stats.h"
+
+/* What is running cannot be cancelled, so no more than this is. It fills any link. */
+#define MOST_RUNNING_BYTES	SZ_4M
+/* A mapping that fails for so long is too large for the bounce buffers. */
+#define MAP_PATIENCE		(10 * HZ)
 
 /* rds_ib_sinks_free() undoes this, failed or not. Context: Process; may sleep. */
 int rds_ib_sinks_alloc(struct rds_ib_ops *ops, struct rds_ib_device *dev)
@@ -43,27 +49,107 @@ static bool is_masked(const struct rm_atomic_op *op)
 	return op->op_m_fadd.nocarry_mask;
 }
 
-static bool start_atomic(struct rds_ib_device *dev, struct rds_ib_entry *entry)
+static bool can_do_atomic(const struct rds_ib_device *dev, const struct rm_atomic_op *op)
 {
-	const struct rm_atomic_op *op = &entry->rm->atomic;
 	unsigned int needs = is_masked(op) ? RDS_IB_ATOMICS_MASKED : RDS_IB_ATOMICS_PLAIN;
 
-	if (!(READ_ONCE(dev->loopback.atomics) & needs) ||
-	    !IS_ALIGNED(op->op_remote_addr, sizeof(u64)))
-		return false;
-	entry->atomic_mapped = !!rds_ib_map_sg(dev->ib, op->op_sg, 1, DMA_FROM_DEVICE);
-	return entry->atomic_mapped;
+	return (READ_ONCE(dev->loopback.atomics) & needs) &&
+	       IS_ALIGNED(op->op_remote_addr, sizeof(u64));
 }
 
-static bool start_rdma(struct rds_ib_endpoint *ep, struct rm_rdma_op *op)
+static void unmap_atomic(struct ib_device *device, struct rds_message *rm)
 {
-	op->op_count = rds_ib_map_sg(ep->dev->ib, op->op_sg, op->op_nents, direction_of(op));
-	if (!op->op_count) {
-		rds_ib_count(tx_sg_mapping_failure);
+	if (rm->atomic.op_active)
+		rds_ib_unmap_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE);
+}
+
+static bool map_ops(struct ib_device *device, struct rds_message *rm)
+{
+	struct rm_rdma_op *op = &rm->rdma;
+
+	if (rm->atomic.op_active && !rds_ib_map_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE))
 		return false;
+	if (!op->op_active)
+		return true;
+	op->op_count = rds_ib_map_sg(device, op->op_sg, op->op_nents, direction_of(op));
+	if (!op->op_count)
+		unmap_atomic(device, rm);
+	return op->op_count;
+}
+
+static void unmap_ops(struct ib_device *device, struct rds_message *rm)
+{
+	struct rm_rdma_op *op = &rm->rdma;
+
+	if (op->op_active)
+		rds_ib_unmap_sg(device, op->op_sg, op->op_nents, direction_of(op));
+	unmap_atomic(device, rm);
+}
+
+/* Add an entry to the counts of those that are running, or with a @sign of -1 take it off. */
+static void count_running(struct rds_ib_ops *ops, const struct rds_ib_entry *entry, int sign)
+{
+	const struct rm_rdma_op *op = &entry->rm->rdma;
+
+	ops->bytes += sign * op->op_bytes;
+	ops->fenced += sign * (op->op_active && !op->op_write && op->op_fence);
+	ops->awaited += sign * (entry->notify_rdma || entry->notify_atomic);
+}
+
+/* Must the operations of @rm wait until some that are running have been reported? */
+bool rds_ib_ops_must_wait(const struct rds_ib_endpoint *ep, const struct rds_message *rm)
+{
+	const struct rds_ib_ops *ops = &ep->tx.ops;
+
+	/* After a reset the READ could be posted again, and would see what the WRITE has left. */
+	if (rm->rdma.op_write && ops->fenced && rds_ib_peer_resumes(ep))
+		return true;
+	return ops->bytes + rm->rdma.op_bytes > MOST_RUNNING_BYTES;
+}
+
+static bool skip(struct rds_ib_entry *entry, int status)
+{
+	if (status == RDS_RDMA_OTHER_ERROR)
+		rds_ib_count(ops_refused);
+	entry->skipped = true;
+	entry->status = status;
+	return true;
+}
+
+static bool gives_up_mapping(struct rds_ib_ops *ops)
+{
+	rds_ib_count(tx_sg_mapping_failure);
+	if (!ops->unmappable)
+		ops->unmappable_since = jiffies;
+	ops->unmappable = time_before(jiffies, ops->unmappable_since + MAP_PATIENCE);
+	return !ops->unmappable;
+}
+
+/**
+ * rds_ib_ops_start - map the operations of the next entry
+ * @ep: the endpoint
+ * @entry: the entry
+ *
+ * Return: true if the entry is now running or skipped; false to try again later.
+ */
+bool rds_ib_ops_start(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+{
+	struct rds_ib_ops *ops = &ep->tx.ops;
+	struct rds_message *rm = entry->rm;
+	struct rm_rdma_op *op = &rm->rdma;
+
+	if (rm->atomic.op_active && !can_do_atomic(ep->dev, &rm->atomic))
+		return skip(entry, RDS_RDMA_OTHER_ERROR);
+	if (!map_ops(ep->dev->ib, rm))
+		return gives_up_mapping(ops) && skip(entry, RDS_RDMA_OTHER_ERROR);
+	if (!rds_ib_notify_take_over(entry)) {
+		unmap_ops(ep->dev->ib, rm);
+		return skip(entry, RDS_RDMA_CANCELED);
 	}
-	ep->tx.ops.local = (struct rds_ib_cursor){ .sg = op->op_sg, .left = op->op_bytes };
-	ep->tx.ops.remote_addr = op->op_remote_addr;
+	entry->running = true;
+	count_running(ops, entry, 1);
+	ops->local = (struct rds_ib_cursor){ .sg = op->op_sg, .left = op->op_bytes };
+	ops->remote_addr = op->op_remote_addr;
 	if (op->op_write)
 		this_cpu_add(rds_stats.s_send_rdma_bytes, op->op_bytes);
 	else
@@ -71,13 +157,12 @@ static bool start_rdma(struct rds_ib_endpoint *ep, struct rm_rdma_op *op)
 	return true;
 }
 
-/* Map the operations of the next entry, if any. Return false if they must be refused. */
-bool rds_ib_ops_start(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
+/* Unmap the operations of a running entry that the device has finished with. */
+void rds_ib_ops_stop(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 {
-	struct rds_message *rm = entry->rm;
-
-	return (!rm->atomic.op_active || start_atomic(ep->dev, entry)) &&
-	       (!rm->rdma.op_active || start_rdma(ep, &rm->rdma));
+	unmap_ops(ep->dev->ib, entry->rm);
+	count_running(&ep->tx.ops, entry, -1);
+	entry->running = false;
 }
 
 static union rds_ib_wr *add_request(struct rds_ib_tx *tx, enum ib_wr_opcode opcode)
@@ -86,7 +171,8 @@ static union rds_ib_wr *add_request(struct rds_ib_tx *tx, enum ib_wr_opcode opco
 	struct rds_ib_slot *slot = rds_ib_sq_last(&tx->sq);
 
 	slot->is_op = true;
-	slot->entry = tx->next;
+	slot->entry = tx->queue.next;
+	rds_ib_entry_at(&tx->queue, slot->entry)->posted = true;
 	return request;
 }
 
@@ -231,43 +317,6 @@ bool rds_ib_atomic_post(struct rds_ib_endpoint *ep, const struct rm_atomic_op *o
 	atomic->wr.num_sge = rds_ib_cursor_take(&result, result.left, ep->dev->pd->local_dma_lkey,
 						atomic->wr.sg_list);
 	tx->sq.reads_unfenced = true;
+	rds_ib_entry_at(&tx->queue, tx->queue.next)->atomic_posted = true;
 	return true;
-}
-
-/*
- * The socket layer reports on request only, so RDS_RECVERR is turned into one.
- * After a success it is cleared, or a reset before the ack would report a drop.
- */
-static void settle_recverr(struct rds_message *rm, bool failed)
-{
-	unsigned long flags;
-
-	spin_lock_irqsave(&rm->m_rs_lock, flags);
-	if (failed) {
-		rm->rdma.op_notify |= rm->rdma.op_recverr;
-		rm->atomic.op_notify |= rm->atomic.op_recverr;
-	}
-	rm->rdma.op_recverr = 0;
-	spin_unlock_irqrestore(&rm->m_rs_lock, flags);
-}
-
-/* Unmap and report the operations of an entry that the device has finished with. */
-void rds_ib_ops_finish(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry, int status)
-{
-	struct rds_message *rm = entry->rm;
-	struct rm_rdma_op *op = &rm->rdma;
-
-	if (op->op_count)
-		rds_ib_unmap_sg(ep->dev->ib, op->op_sg, op->op_nents, direction_of(op));
-	op->op_count = 0;
-	if (entry->atomic_mapped)
-		rds_ib_unmap_sg(ep->dev->ib, rm->atomic.op_sg, 1, DMA_FROM_DEVICE);
-
-	if (op->op_recverr || rm->atomic.op_recverr)
-		settle_recverr(rm, status != RDS_RDMA_SUCCESS);
-	if (op->op_notify)
-		rds_rdma_send_complete(rm, status);
-	if (rm->atomic.op_notify)
-		rds_atomic_send_complete(rm, status);
-	rds_message_unmapped(rm);
 }

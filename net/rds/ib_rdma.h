@@ -4,17 +4,24 @@
 
 #include <rds/core.h>
 
-#include "ib_ring.h"
+#include "ib_queue.h"
 #include "ib_verbs.h"
 
 #define RDS_IB_SINKS	16
 
 struct rds_ib_device;
 struct rds_ib_endpoint;
-struct rds_ib_entry;
 
 /* An endpoint's state for READs and WRITEs, under its send lock */
 struct rds_ib_ops {
+	/* Of the entries that are running */
+	u32 bytes;
+	u32 fenced;			/* READs with RDS_RDMA_FENCE */
+	u32 awaited;			/* those that a program is to be notified of */
+
+	bool unmappable;		/* the next entry could not be mapped */
+	unsigned long unmappable_since;
+
 	/* The operation being posted */
 	struct rds_ib_cursor local;
 	u64 remote_addr;
@@ -23,11 +30,6 @@ struct rds_ib_ops {
 	struct rds_ib_ring sink_ring;
 	struct ib_mr *sinks[RDS_IB_SINKS];
 };
-
-static inline bool rds_ib_has_ops(const struct rds_message *rm)
-{
-	return rm->rdma.op_active || rm->atomic.op_active;
-}
 
 /* Is this nothing but operations, of which the peer's program is not told? */
 static inline bool rds_ib_is_silent(const struct rds_message *rm)
@@ -41,9 +43,10 @@ static inline bool rds_ib_is_silent(const struct rds_message *rm)
 
 int rds_ib_sinks_alloc(struct rds_ib_ops *ops, struct rds_ib_device *dev);
 void rds_ib_sinks_free(struct rds_ib_ops *ops);
+bool rds_ib_ops_must_wait(const struct rds_ib_endpoint *ep, const struct rds_message *rm);
 bool rds_ib_ops_start(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry);
 bool rds_ib_rdma_post(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op);
 bool rds_ib_atomic_post(struct rds_ib_endpoint *ep, const struct rm_atomic_op *op);
-void rds_ib_ops_finish(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry, int status);
+void rds_ib_ops_stop(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry);
 
 #endif

@@ -16,6 +16,7 @@
 #include "ib_endpoint.h"
 #include "ib_inc.h"
 #include "ib_region.h"
+#include "ib_resume.h"
 #include "ib_retire.h"
 #include "ib_stats.h"
 
@@ -178,6 +179,21 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 	return RDS_IB_OK;
 }
 
+static void take_hello(struct rds_ib_endpoint *ep, const struct rds_header *hdr)
+{
+	struct rds_ib_hello hello = rds_ib_hello_read(hdr, ep->fast);
+
+	rds_ib_resume_meet(ep, &hello);
+}
+
+static enum rds_ib_verdict judge(struct rds_ib_endpoint *ep, const struct rds_header *hdr)
+{
+	struct rds_ib_query query = rds_ib_query_read(hdr);
+
+	return rds_ib_mr_allows(ep->dev, query.key, query.addr, query.len) ?
+		RDS_IB_VERDICT_ALLOWED : RDS_IB_VERDICT_REFUSED;
+}
+
 static enum rds_ib_reason take_record(struct rds_ib_endpoint *ep, struct frame *frame,
 				      const struct rds_header *hdr,
 				      const struct rds_ib_record *record)
@@ -189,7 +205,13 @@ static enum rds_ib_reason take_record(struct rds_ib_endpoint *ep, struct frame *
 		take_map_piece(ep->conn->path->cp_conn, frame, record);
 		break;
 	case RDS_IB_RECORD_HELLO:
-		rds_ib_conn_meet(ep->conn, be64_to_cpu(hdr->h_sequence));
+		take_hello(ep, hdr);
+		break;
+	case RDS_IB_RECORD_QUERY:
+		frame->news.verdict_due = judge(ep, hdr);
+		break;
+	case RDS_IB_RECORD_VERDICT:
+		frame->news.verdict = rds_ib_verdict_read(hdr);
 		break;
 	case RDS_IB_RECORD_CONTROL:
 		if (ep->fast && hdr->h_sequence)
@@ -298,6 +320,9 @@ static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 			.arrival = local_clock(),
 		};
 
+		/* The peer is up, so the last message of its handshake is late or lost. */
+		if (ep->passive && !READ_ONCE(ep->facts.established))
+			rdma_notify(ep->cm_id, IB_EVENT_COMM_EST);
 		reason = receive(ep, &frame);
 	}
 	if (reason) {
@@ -354,7 +379,7 @@ static int open_locked(struct rds_ib_endpoint *ep)
 
 	rx->parser.fast = ep->fast;
 	if (!ep->fast) {
-		rds_ib_conn_meet(ep->conn, 0);
+		rds_ib_resume_meet(ep, &(struct rds_ib_hello){});
 		return rds_ib_rq_init(&rx->rq, ep->cm_id->qp, rx->stock_depth, 1);
 	}
 

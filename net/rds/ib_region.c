@@ -37,7 +37,11 @@ static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection
 		return ERR_PTR(-ENODEV);
 	ret = rds_ib_loopback_prepare(dev, &addr);
 	if (ret)
-		mr = ERR_PTR(ret == -ENOMEM ? ret : -ENODEV);
+		ret = ret == -ENOMEM ? ret : -ENODEV;
+	else
+		ret = rds_ib_owner_may_register(&rs->rs_sk, rds_ib_pool_for(dev, len), nr_pages);
+	if (ret)
+		mr = ERR_PTR(ret);
 	else
 		mr = rds_ib_mr_register(dev, &addr, backend, sg, nr_pages, offset, len);
 	rds_ib_device_leave(dev);

@@ -6,26 +6,17 @@
  * there ib_pump.c posts them, at once on an idle connection and otherwise when
  * a completion, a credit or enough company comes; ib_retire.c lets go of them.
  * None of that goes through rds_send_xmit(), which fails while another CPU is
- * sending. The queue dies with the QP, and the socket layer resends what was
- * not acked.
+ * sending. ib_resume.c carries the queue over to the next QP.
  */
 #include "ib_endpoint.h"
 #include "ib_pump.h"
+#include "ib_resume.h"
 #include "ib_retire.h"
 #include "ib_stats.h"
 
-/* A close discards what was not taken, so take more than stock's 256 fragments. */
-#define QUEUE_ENTRIES	1024
-#define QUEUE_BYTES	SZ_2M
 #define REFUSAL_WAIT	msecs_to_jiffies(100)
 
 struct workqueue_struct *rds_ib_send_wq;
-
-/* May another message be queued? Context: The send lock is held. */
-bool rds_ib_send_has_room(const struct rds_ib_tx *tx)
-{
-	return tx->open && rds_ib_ring_room(&tx->queue) && tx->held_bytes < QUEUE_BYTES;
-}
 
 /* Post what is due, let go of what is finished, and drop the lock. */
 static void advance_and_unlock(struct rds_ib_endpoint *ep, bool release)
@@ -35,7 +26,9 @@ static void advance_and_unlock(struct rds_ib_endpoint *ep, bool release)
 
 	rds_ib_pump(ep, release);
 	rds_ib_retire(ep);
-	resume = tx->stalled && rds_ib_send_has_room(tx);
+	if (tx->awaits_retire)
+		rds_ib_pump(ep, release);
+	resume = tx->stalled && tx->open && !rds_ib_queue_is_full(&tx->queue);
 	if (resume)
 		tx->stalled = false;
 	mutex_unlock(&tx->lock);
@@ -61,23 +54,49 @@ static void complete_before(struct rds_ib_tx *tx, u32 count)
 	if (count == tx->sq.ring.head)
 		return;
 	mark = rds_ib_sq_complete(&tx->sq, count);
-	tx->done = mark->entries;
+	tx->queue.done = mark->entries;
 	tx->frame.stage.ring.head = mark->staged;
 	tx->ops.sink_ring.head = mark->sinks;
 }
 
+/* What a failed completion says of the operation itself, or 0 if only the QP is at fault */
+static u8 op_status_of(enum ib_wc_status status)
+{
+	switch (status) {
+	case IB_WC_REM_ACCESS_ERR:
+		return RDS_RDMA_REMOTE_ERROR;
+	case IB_WC_LOC_LEN_ERR:
+	case IB_WC_LOC_QP_OP_ERR:
+	case IB_WC_LOC_PROT_ERR:
+	case IB_WC_LOC_ACCESS_ERR:
+	case IB_WC_MW_BIND_ERR:
+	case IB_WC_BAD_RESP_ERR:
+	case IB_WC_REM_INV_REQ_ERR:
+	case IB_WC_REM_OP_ERR:
+		return RDS_RDMA_OTHER_ERROR;
+	default:
+		return 0;
+	}
+}
+
+/* Learn what can be learnt from the QP's first failed completion. */
 static void blame(struct rds_ib_endpoint *ep, u32 index, enum ib_wc_status status)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 	const struct rds_ib_slot *slot = &tx->sq.slots[index];
 
-	if (status == IB_WC_WR_FLUSH_ERR)
+	/* The second is what soft-iWARP says of a request whose TCP connection has broken. */
+	if (status == IB_WC_WR_FLUSH_ERR || (status == IB_WC_LOC_QP_OP_ERR && ep->dev->iwarp))
 		return;
-	if (!ep->dev->iwarp)
-		complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index));
 	if (slot->is_op)
-		rds_ib_entry_at(tx, slot->entry)->status = status == IB_WC_REM_ACCESS_ERR ?
-			RDS_RDMA_REMOTE_ERROR : RDS_RDMA_OTHER_ERROR;
+		rds_ib_entry_at(&tx->queue, slot->entry)->status = op_status_of(status);
+	if (ep->dev->iwarp)
+		return;
+	complete_before(tx, rds_ib_ring_count(&tx->sq.ring, index));
+	tx->ops_done = slot->is_op ? slot->entry : slot->mark.entries;
+	tx->ops_known = true;
+	tx->refused = slot->is_op && status == IB_WC_REM_ACCESS_ERR &&
+		      rds_ib_entry_at(&tx->queue, slot->entry)->rm->rdma.op_write;
 }
 
 static void fail_locked(struct rds_ib_endpoint *ep, enum ib_wc_status status)
@@ -129,6 +148,34 @@ static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	mutex_unlock(&tx->lock);
 }
 
+static enum rds_ib_reason take_verdict(struct rds_ib_tx *tx, enum rds_ib_verdict verdict)
+{
+	struct rds_ib_entry *entry;
+
+	if (tx->query != RDS_IB_QUERY_SENT)
+		return RDS_IB_BAD_ACK;
+	tx->query = RDS_IB_QUERY_NONE;
+	entry = rds_ib_entry_at(&tx->queue, tx->queue.next);
+	entry->check_key = false;
+	if (verdict == RDS_IB_VERDICT_REFUSED) {
+		entry->skipped = true;
+		entry->status = RDS_RDMA_REMOTE_ERROR;
+	}
+	return RDS_IB_OK;
+}
+
+static enum rds_ib_reason hear(struct rds_ib_tx *tx, const struct rds_ib_news *news)
+{
+	tx->peer_full = news->peer_full;
+	tx->probed |= news->probed;
+	tx->watch.heard = true;
+	if (news->verdict_due)
+		tx->verdict_due = news->verdict_due;
+	if (!rds_ib_credits_add(&tx->credits, news->credits))
+		return RDS_IB_BAD_CREDIT;
+	return news->verdict ? take_verdict(tx, news->verdict) : RDS_IB_OK;
+}
+
 /**
  * rds_ib_send_news - tell the sender what the receive path has learnt
  * @ep: the endpoint
@@ -140,25 +187,20 @@ static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds_ib_news *news)
 {
 	struct rds_ib_tx *tx = &ep->tx;
-	bool valid = true;
+	enum rds_ib_reason reason;
 
 	mutex_lock(&tx->lock);
-	if (news->from_peer) {
-		valid = rds_ib_credits_add(&tx->credits, news->credits);
-		tx->peer_full = news->peer_full;
-		tx->probed |= news->probed;
-		tx->watch.heard = true;
-	}
+	reason = news->from_peer ? hear(tx, news) : RDS_IB_OK;
 	rds_ib_credits_owe(&tx->credits, news->posted, news->window);
 	tx->full = news->full;
 	tx->ack_wanted = max(tx->ack_wanted, news->ack_wanted);
 	tx->ack_expected = max(tx->ack_expected, news->ack_expected);
-	if (valid)
+	if (!reason)
 		rds_ib_pump(ep, false);
 	if (tx->open && tx->ack_expected > max(tx->ack_sent, tx->ack_wanted))
 		rds_ib_linger_start(&tx->linger, tx->answers);
 	mutex_unlock(&tx->lock);
-	return valid ? RDS_IB_OK : RDS_IB_BAD_CREDIT;
+	return reason;
 }
 
 /* Make the zeroed sending half of a new endpoint safe to close. Context: Any. */
@@ -182,10 +224,6 @@ int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
 	struct rds_ib_sq *sq = &tx->sq;
 	int ret;
 
-	rds_ib_ring_init(&tx->queue, QUEUE_ENTRIES);
-	tx->entries = kvcalloc(QUEUE_ENTRIES, sizeof(*tx->entries), GFP_KERNEL);
-	if (!tx->entries)
-		return -ENOMEM;
 	ret = rds_ib_sq_init(sq, ep->dev) ?: rds_ib_frame_init(&tx->frame, ep->dev) ?:
 	      rds_ib_sinks_alloc(&tx->ops, ep->dev);
 	if (ret)
@@ -197,7 +235,7 @@ int rds_ib_send_alloc(struct rds_ib_endpoint *ep)
 			      rds_ib_send_wq);
 }
 
-/* Start sending on an established QP. Context: Process; takes the send lock. */
+/* Start sending on an established QP. Context: Under cp_cm_lock; takes the send lock. */
 void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks)
 {
 	struct rds_ib_tx *tx = &ep->tx;
@@ -206,6 +244,7 @@ void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks)
 	tx->sq.qp = ep->cm_id->qp;
 	tx->frame.max_len = rds_ib_frame_size(peer_chunks);
 	tx->hello_due = ep->fast;
+	rds_ib_resume_take_queue(ep);
 	tx->open = true;
 	rds_ib_pump(ep, false);
 	mutex_unlock(&tx->lock);
@@ -219,7 +258,6 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 	rds_ib_linger_close(&ep->tx.linger);
 	mutex_unlock(&ep->tx.lock);
 	rds_ib_frmr_forget(&ep->tx.waiter);
-	cancel_delayed_work_sync(&ep->tx.watch.work);
 }
 
 /* Without the lock: the queue is closed, so its slots and its tail stand still. */
@@ -249,21 +287,26 @@ void rds_ib_send_await_refusal(struct rds_ib_endpoint *ep)
 void rds_ib_send_drain(struct rds_ib_endpoint *ep)
 {
 	ib_drain_sq(ep->cm_id->qp);
+	/* A delivery may be waiting for the report of an acked operation. */
+	mutex_lock(&ep->tx.lock);
+	ep->tx.drained = true;
+	rds_ib_retire(ep);
+	mutex_unlock(&ep->tx.lock);
 	if (ep->tx.sq.regs.count)
 		rds_ib_frmr_replay(&ep->tx.sq.regs);
 }
 
-/* Give back every message, once the QP and the receiving half are gone. May sleep. */
+/* Give the queue back to the connection, once the QP and the receiving half are gone. May sleep. */
 void rds_ib_send_free(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 
 	rds_ib_cq_close(&tx->sq.cq);
+	rds_ib_watch_stop(&tx->watch);
 	cancel_work_sync(&tx->work);
 	/* Their keys let the peer write into the messages' buffers. */
 	rds_ib_sinks_free(&tx->ops);
-	rds_ib_retire_all(ep);
+	rds_ib_suspend(ep);
 	rds_ib_stage_free(&tx->frame.stage);
 	rds_ib_sq_free(&tx->sq);
-	kvfree(tx->entries);
 }

@@ -6,27 +6,19 @@
 
 #include "ib_frame.h"
 #include "ib_linger.h"
+#include "ib_queue.h"
 #include "ib_rdma.h"
 #include "ib_reason.h"
 #include "ib_sq.h"
 #include "ib_watch.h"
+#include "ib_wire.h"
 
 struct rds_ib_endpoint;
 
 /* A payload of up to this size is copied, on both sides. */
 #define RDS_IB_COPY_MAX		2048U
 
-/* A message that the transport has taken, and holds a reference on */
-struct rds_ib_entry {
-	struct rds_message *rm;
-	u64 ticket;			/* the registrations that must come first */
-	u8 status;			/* RDS_RDMA_*, if an operation has failed */
-	bool ask_ack:1;
-	bool refused:1;			/* nothing of it is sent */
-	bool atomic_mapped:1;
-};
-
-/* How far the entry at @next has got */
+/* How far the next entry has got */
 enum rds_ib_step {
 	RDS_IB_STEP_WAITING,
 	RDS_IB_STEP_RDMA,
@@ -34,20 +26,35 @@ enum rds_ib_step {
 	RDS_IB_STEP_MESSAGE,
 };
 
+/* The question to the peer about the next entry's key */
+enum rds_ib_query_state {
+	RDS_IB_QUERY_NONE,
+	RDS_IB_QUERY_DUE,
+	RDS_IB_QUERY_SENT,
+};
+
 /* The sending half of an endpoint */
 struct rds_ib_tx {
 	struct mutex lock;		/* guards all but the two atomics */
 	bool open;			/* work requests may be posted */
 	bool failed;			/* one has failed; later completions say nothing */
+	bool drained;			/* the send queue is empty for good */
 
-	/* Entries from the head: finished, up to @done; posted, up to @next; waiting */
-	struct rds_ib_ring queue;
-	struct rds_ib_entry *entries;
-	u32 done;
-	u32 next;
-	u32 held_bytes;			/* payload of all of them */
-	u32 held_keys;			/* how many of them carry a key */
-	u64 backlog;			/* bytes that the waiting ones will move */
+	/* What a failed completion has told about the entries */
+	bool ops_known;			/* the next two are valid */
+	u32 ops_done;			/* the operations of those before this one succeeded */
+	bool refused;			/* the peer has refused this one's WRITE */
+
+	/* Taking over from the last QP */
+	bool has_queue;
+	bool has_met;			/* the peer's hello has come, or none will */
+	u64 peer_received;		/* the last message that it names */
+	enum rds_ib_query_state query;
+	enum rds_ib_verdict verdict_due;	/* for a question of the peer's */
+
+	struct rds_ib_queue queue;
+	u64 backlog;			/* bytes that the waiting entries will move */
+	bool awaits_retire;		/* the next one waits for earlier operations to end */
 	bool stalled;			/* the socket layer was turned away */
 	bool kick;			/* this pass should post; under RDS_IN_XMIT */
 	bool release;			/* and not wait for a completion; likewise */
@@ -99,10 +106,12 @@ struct rds_ib_tx {
 
 /* What the receive path has learnt from a frame, or since the last one */
 struct rds_ib_news {
-	bool from_peer;			/* the next three are valid */
+	bool from_peer;			/* the next five are valid */
 	u8 credits;
 	bool peer_full;
 	bool probed;
+	enum rds_ib_verdict verdict;	/* the peer's, on our question */
+	enum rds_ib_verdict verdict_due;	/* ours, on the peer's */
 	u32 window;			/* receives that are kept posted from now on */
 	u32 posted;			/* new ones */
 	bool full;
@@ -113,21 +122,6 @@ struct rds_ib_news {
 /* For send completions */
 extern struct workqueue_struct *rds_ib_send_wq;
 
-static inline struct rds_ib_entry *rds_ib_entry_at(struct rds_ib_tx *tx, u32 count)
-{
-	return &tx->entries[rds_ib_ring_index(&tx->queue, count)];
-}
-
-static inline u64 rds_ib_seq(const struct rds_message *rm)
-{
-	return be64_to_cpu(rm->m_inc.i_hdr.h_sequence);
-}
-
-static inline u32 rds_ib_payload_len(const struct rds_message *rm)
-{
-	return be32_to_cpu(rm->m_inc.i_hdr.h_len);
-}
-
 /* What a message adds to the backlog */
 static inline u32 rds_ib_weight(const struct rds_message *rm)
 {
@@ -135,7 +129,6 @@ static inline u32 rds_ib_weight(const struct rds_message *rm)
 	       (rm->rdma.op_active ? rm->rdma.op_bytes : 0);
 }
 
-bool rds_ib_send_has_room(const struct rds_ib_tx *tx);
 void rds_ib_send_init(struct rds_ib_endpoint *ep);
 int rds_ib_send_alloc(struct rds_ib_endpoint *ep);
 void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks);

@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A look at a sender once a second, for as long as it has something to do.
+ * A look at a sender twice a second, for as long as it has something to do.
  *
- * It finds what no completion would: a peer that has died while we wait for it,
- * a TCP connection that swallows our frames, a send queue that stands still,
- * and memory for a load that is over.
+ * It finds what no completion would: a peer that has died or hangs, messages that
+ * it has not acked, a mapping to try again, a send queue that stands still, and
+ * memory for a load that is over.
  *
- * Only the fast format is watched. Stock holds a sender off by an empty receive
- * queue, for as long as it likes.
+ * Stock holds a sender off by an empty receive queue, for as long as it likes, and
+ * answers nothing but messages. So only the device can give up on a stock peer.
  */
 #include "ib_pump.h"
 
-#define INTERVAL	HZ
-/* Looks without progress that end a connection. Other fabrics notice a dead peer themselves. */
-#define PATIENCE_IWARP	6
-#define PATIENCE	60
+#define INTERVAL		(HZ / 2)
+/* Looks without a frame from the peer that end a connection. Only iWARP depends on it. */
+#define MOST_SILENT_IWARP	14
+#define MOST_SILENT		18
+/* Likewise without a completion, or without the hello, which a storm of connects can delay */
+#define MOST_STUCK		120
 
 /* Soft-iWARP overlooks a greeting that comes during its accept, until more bytes follow. */
 static bool awaits_greeting(const struct rds_ib_endpoint *ep)
@@ -22,22 +24,49 @@ static bool awaits_greeting(const struct rds_ib_endpoint *ep)
 	return !ep->passive && !ep->tx.credits.peer_window;
 }
 
-/* An iWARP device completes a SEND once TCP has it, so there an ack is still to come. */
-static bool awaits_peer(const struct rds_ib_endpoint *ep)
+/* A receiver that restarts gets every message again that it has not acked. */
+static bool awaits_ack(const struct rds_ib_endpoint *ep)
 {
-	const struct rds_ib_tx *tx = &ep->tx;
-
-	return rds_ib_pump_has_work(tx) || awaits_greeting(ep) ||
-	       (ep->dev->iwarp && tx->sent_seq > tx->acked_seq);
+	return ep->fast && ep->tx.sent_seq > ep->tx.acked_seq;
 }
 
-/* Where a completion proves arrival, an empty WRITE will do, which needs no credit and no key. */
+static bool awaits_peer(const struct rds_ib_endpoint *ep)
+{
+	return rds_ib_pump_has_work(&ep->tx) || awaits_ack(ep) || ep->tx.watch.silent ||
+	       (ep->fast && !ep->tx.credits.peer_window);
+}
+
+/*
+ * One probe is enough, since the transport is reliable. An empty WRITE needs no
+ * credit and no key, but only the peer's device answers it.
+ */
 static void probe(struct rds_ib_endpoint *ep)
 {
-	if (ep->dev->iwarp && !awaits_greeting(ep))
-		ep->tx.probe_due = true;
-	else if (rds_ib_sq_idle(&ep->tx.sq))
-		rds_ib_sq_add(&ep->tx.sq, IB_WR_RDMA_WRITE);
+	struct rds_ib_tx *tx = &ep->tx;
+
+	if (!ep->fast || awaits_greeting(ep)) {
+		if (rds_ib_sq_idle(&tx->sq))
+			rds_ib_sq_add(&tx->sq, IB_WR_RDMA_WRITE);
+	} else if (!tx->watch.probing) {
+		tx->probe_due = true;
+		tx->watch.probing = true;
+	}
+}
+
+/* Once their socket has been closed as well, nothing would show that they were cancelled. */
+static void skip_cancelled(struct rds_ib_queue *queue)
+{
+	for (u32 count = queue->next + 1; (s32)(queue->ring.tail - count) > 0; count++)
+		rds_ib_entry_skip_if_unwanted(rds_ib_entry_at(queue, count));
+}
+
+static bool gives_up(const struct rds_ib_endpoint *ep)
+{
+	const struct rds_ib_watch *watch = &ep->tx.watch;
+	u32 most_silent = ep->tx.credits.peer_window ? MOST_SILENT : MOST_STUCK;
+
+	return ep->fast && (watch->stuck >= MOST_STUCK ||
+			    watch->silent >= (ep->dev->iwarp ? MOST_SILENT_IWARP : most_silent));
 }
 
 static void look_locked(struct rds_ib_endpoint *ep)
@@ -45,18 +74,31 @@ static void look_locked(struct rds_ib_endpoint *ep)
 	struct rds_ib_tx *tx = &ep->tx;
 	struct rds_ib_watch *watch = &tx->watch;
 	u32 progress = tx->sq.ring.head - watch->completed;
-	bool stuck = !progress && !rds_ib_sq_idle(&tx->sq);
-	bool lives = watch->heard || (progress && !ep->dev->iwarp);
-	bool in_doubt = awaits_peer(ep) && !lives;
+	bool lives = ep->fast ? watch->heard : progress;
+	bool in_doubt = (READ_ONCE(watch->asked) || awaits_peer(ep)) && !lives;
 
-	watch->silent = in_doubt || stuck ? watch->silent + 1 : 0;
+	WRITE_ONCE(watch->asked, false);
+	if (lives)
+		WRITE_ONCE(ep->conn->host->heard_at, jiffies);
+	watch->silent = in_doubt ? watch->silent + 1 : 0;
+	watch->stuck = !progress && !rds_ib_sq_idle(&tx->sq) ? watch->stuck + 1 : 0;
 	watch->completed = tx->sq.ring.head;
+	watch->probing &= !watch->heard;
 	watch->heard = false;
-	if (watch->silent >= (ep->dev->iwarp ? PATIENCE_IWARP : PATIENCE)) {
+	if (gives_up(ep)) {
 		rds_ib_endpoint_fail(ep, RDS_IB_PEER_SILENT);
 		return;
 	}
-	if (in_doubt)
+	if (!progress) {
+		skip_cancelled(&tx->queue);
+		rds_ib_queue_trim(&tx->queue);
+	}
+	/* Post nothing: at each post soft-RoCE would put off the retransmission that is due. */
+	if (watch->stuck) {
+		rds_ib_watch_keep(ep);
+		return;
+	}
+	if (in_doubt || awaits_ack(ep))
 		probe(ep);
 	if (progress < tx->credits.peer_window)
 		tx->credits.wide = false;
@@ -85,9 +127,22 @@ void rds_ib_watch_keep(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 
-	if (!ep->fast || delayed_work_pending(&tx->watch.work))
+	if (delayed_work_pending(&tx->watch.work))
 		return;
 	if (!rds_ib_sq_idle(&tx->sq) || awaits_peer(ep) || tx->credits.wide ||
-	    rds_ib_stage_has_grown(&tx->frame.stage))
+	    rds_ib_stage_has_grown(&tx->frame.stage) || rds_ib_queue_has_grown(&tx->queue))
 		queue_delayed_work(rds_ib_wq, &tx->watch.work, INTERVAL);
+}
+
+/* Have the peer probed. Context: The RCU section in which @ep was found not to have failed. */
+void rds_ib_watch_ask(struct rds_ib_endpoint *ep)
+{
+	WRITE_ONCE(ep->tx.watch.asked, true);
+	queue_delayed_work(rds_ib_wq, &ep->tx.watch.work, 0);
+}
+
+/* Context: A stop, after a grace period if the endpoint was established; sleeps. */
+void rds_ib_watch_stop(struct rds_ib_watch *watch)
+{
+	cancel_delayed_work_sync(&watch->work);
 }

@@ -9,20 +9,28 @@ struct rds_ib_endpoint;
 /**
  * struct rds_ib_watch - what is known of a sender since the last look at it
  * @work: takes the next look
- * @completed: the head of the send queue at that time
+ * @asked: the supervisor wants a sign of life from the peer; set without the lock
+ * @completed: the head of the send queue at the last look
  * @heard: a frame has come
- * @silent: looks in a row that found work outstanding and no progress
+ * @probing: none has come since the last probe
+ * @silent: looks in a row that waited for the peer, and found no sign of it
+ * @stuck: looks in a row that found work requests outstanding, and none completed
  *
  * The endpoint's send lock guards it.
  */
 struct rds_ib_watch {
 	struct delayed_work work;
+	bool asked;
 	u32 completed;
 	bool heard;
+	bool probing;
 	u32 silent;
+	u32 stuck;
 };
 
 void rds_ib_watch_init(struct rds_ib_watch *watch);
 void rds_ib_watch_keep(struct rds_ib_endpoint *ep);
+void rds_ib_watch_ask(struct rds_ib_endpoint *ep);
+void rds_ib_watch_stop(struct rds_ib_watch *watch);
 
 #endif

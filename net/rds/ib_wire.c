@@ -236,6 +236,75 @@ void rds_ib_extensions_write(const struct rds_ib_extensions *ext, struct rds_hea
 	}
 }
 
+static u64 read_be64(const u8 *data)
+{
+	return (u64)read_be32(data) << 32 | read_be32(data + 4);
+}
+
+static u8 *write_be64(u8 *data, u64 value)
+{
+	return write_be32(write_be32(data, value >> 32), (u32)value);
+}
+
+/* In a hello's padding: the most paths that the sender takes. Two bytes of features precede it. */
+#define HELLO_PATHS	2
+
+/* The header that is a hello in this @version of the fast format */
+struct rds_header rds_ib_hello_write(const struct rds_ib_hello *hello, u8 version)
+{
+	struct rds_header hdr = {
+		.h_sequence = cpu_to_be64(hello->incarnation),
+		.h_flags = RDS_IB_FLAG_HELLO,
+	};
+
+	if (version >= RDS_IB_FAST_RESUMES) {
+		hdr.h_padding[HELLO_PATHS] = 1;
+		write_be64(write_be64(hdr.h_exthdr, hello->peer_incarnation), hello->received);
+	}
+	return hdr;
+}
+
+struct rds_ib_hello rds_ib_hello_read(const struct rds_header *hdr, u8 version)
+{
+	struct rds_ib_hello hello = { .incarnation = be64_to_cpu(hdr->h_sequence) };
+
+	if (version >= RDS_IB_FAST_RESUMES) {
+		hello.peer_incarnation = read_be64(hdr->h_exthdr);
+		hello.received = read_be64(hdr->h_exthdr + 8);
+	}
+	return hello;
+}
+
+struct rds_header rds_ib_query_write(const struct rds_ib_query *query)
+{
+	struct rds_header hdr = { .h_flags = RDS_IB_FLAG_QUERY };
+
+	write_be64(write_be32(write_be32(hdr.h_exthdr, query->key), query->len), query->addr);
+	return hdr;
+}
+
+struct rds_ib_query rds_ib_query_read(const struct rds_header *hdr)
+{
+	return (struct rds_ib_query){
+		.key = read_be32(hdr->h_exthdr),
+		.len = read_be32(hdr->h_exthdr + 4),
+		.addr = read_be64(hdr->h_exthdr + 8),
+	};
+}
+
+struct rds_header rds_ib_verdict_write(enum rds_ib_verdict verdict)
+{
+	return (struct rds_header){
+		.h_flags = RDS_IB_FLAG_VERDICT,
+		.h_exthdr = { verdict == RDS_IB_VERDICT_ALLOWED },
+	};
+}
+
+enum rds_ib_verdict rds_ib_verdict_read(const struct rds_header *hdr)
+{
+	return hdr->h_exthdr[0] ? RDS_IB_VERDICT_ALLOWED : RDS_IB_VERDICT_REFUSED;
+}
+
 static __sum16 header_sum(const struct rds_header *hdr)
 {
 	return ip_fast_csum(hdr, RDS_IB_HDR_SIZE / 4);
@@ -271,7 +340,13 @@ static enum rds_ib_record_kind classify(const struct rds_ib_parser *parser,
 		return rest ? RDS_IB_RECORD_MAP : RDS_IB_RECORD_CONTROL;
 	if (hdr->h_len)
 		return RDS_IB_RECORD_MAP;
-	return hdr->h_flags & RDS_IB_FLAG_HELLO ? RDS_IB_RECORD_HELLO : RDS_IB_RECORD_CONTROL;
+	if (hdr->h_flags & RDS_IB_FLAG_HELLO)
+		return RDS_IB_RECORD_HELLO;
+	if (parser->fast < RDS_IB_FAST_RESUMES)
+		return RDS_IB_RECORD_CONTROL;
+	if (hdr->h_flags & RDS_IB_FLAG_QUERY)
+		return RDS_IB_RECORD_QUERY;
+	return hdr->h_flags & RDS_IB_FLAG_VERDICT ? RDS_IB_RECORD_VERDICT : RDS_IB_RECORD_CONTROL;
 }
 
 static enum rds_ib_reason start_message(struct rds_ib_parser *parser,

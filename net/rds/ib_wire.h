@@ -15,10 +15,14 @@
 #define RDS_IB_MAX_CHUNKS	16U
 
 /* The newest version of the fast format; 0 stands for stock's format. */
-#define RDS_IB_FAST_VERSION	1
+#define RDS_IB_FAST_VERSION	2
+/* The first version whose hello says what has arrived, and which has queries */
+#define RDS_IB_FAST_RESUMES	2
 
 /* Header flags of the fast format */
+#define RDS_IB_FLAG_QUERY	0x08
 #define RDS_IB_FLAG_WIDE	0x10
+#define RDS_IB_FLAG_VERDICT	0x20
 #define RDS_IB_FLAG_HELLO	0x40
 #define RDS_IB_FLAG_PAUSE	0x80
 
@@ -46,7 +50,9 @@ struct rds_ib_offer {
 
 enum rds_ib_record_kind {
 	RDS_IB_RECORD_CONTROL,	/* only an ack, credits and flags */
-	RDS_IB_RECORD_HELLO,	/* h_sequence is the sender's incarnation */
+	RDS_IB_RECORD_HELLO,	/* a struct rds_ib_hello */
+	RDS_IB_RECORD_QUERY,	/* a struct rds_ib_query */
+	RDS_IB_RECORD_VERDICT,	/* the answer to one */
 	RDS_IB_RECORD_MAP,	/* a piece of a congestion map */
 	RDS_IB_RECORD_DATA,	/* a piece of a message */
 };
@@ -69,13 +75,13 @@ struct rds_ib_record {
  * struct rds_ib_parser - what a receiver remembers between records
  * @first: header of the first piece of the current message
  * @received: bytes of it so far; 0 between messages
- * @fast: the fast format is in use. The caller sets it and zeroes the rest
+ * @fast: version of the fast format, or 0. The caller sets it and zeroes the rest
  * @greeted: the HELLO has come
  */
 struct rds_ib_parser {
 	struct rds_header first;
 	u32 received;
-	bool fast;
+	u8 fast;
 	bool greeted;
 };
 
@@ -91,6 +97,31 @@ struct rds_ib_extensions {
 	u64 cookie;
 };
 
+/**
+ * struct rds_ib_hello - the first record on a QP
+ * @incarnation: stays the same for as long as the sender's sequence numbers continue
+ * @peer_incarnation: the receiver's, as the sender last knew it; or 0
+ * @received: the last message of that incarnation that has arrived
+ */
+struct rds_ib_hello {
+	u64 incarnation;
+	u64 peer_incarnation;
+	u64 received;
+};
+
+/* Would the receiver's device allow an operation on these bytes? */
+struct rds_ib_query {
+	u32 key;
+	u32 len;
+	u64 addr;
+};
+
+enum rds_ib_verdict {
+	RDS_IB_VERDICT_NONE,
+	RDS_IB_VERDICT_ALLOWED,
+	RDS_IB_VERDICT_REFUSED,
+};
+
 static inline u32 rds_ib_frame_size(u32 chunks)
 {
 	return RDS_IB_HDR_SIZE + chunks * RDS_IB_CHUNK;
@@ -103,6 +134,12 @@ enum rds_ib_reason rds_ib_offer_read_accept(struct rds_ib_offer *offer, bool ipv
 					    const u8 *data, size_t len);
 struct rds_ib_extensions rds_ib_extensions_read(const struct rds_header *hdr);
 void rds_ib_extensions_write(const struct rds_ib_extensions *ext, struct rds_header *hdr);
+struct rds_header rds_ib_hello_write(const struct rds_ib_hello *hello, u8 version);
+struct rds_ib_hello rds_ib_hello_read(const struct rds_header *hdr, u8 version);
+struct rds_header rds_ib_query_write(const struct rds_ib_query *query);
+struct rds_ib_query rds_ib_query_read(const struct rds_header *hdr);
+struct rds_header rds_ib_verdict_write(enum rds_ib_verdict verdict);
+enum rds_ib_verdict rds_ib_verdict_read(const struct rds_header *hdr);
 void rds_ib_wire_seal(struct rds_header *hdr);
 enum rds_ib_reason rds_ib_wire_parse(struct rds_ib_parser *parser, const struct rds_header *hdr,
 				     u32 rest, struct rds_ib_record *record);

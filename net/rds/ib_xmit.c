@@ -4,7 +4,6 @@
  * whole, by reference, into the queue of the connection's endpoint.
  */
 #include "ib_pump.h"
-#include "ib_retire.h"
 #include "ib_stats.h"
 #include "ib_xmit.h"
 
@@ -26,31 +25,40 @@ static bool sndbuf_half_full(const struct rds_message *rm)
 
 static bool needs_prompt_ack(const struct rds_ib_endpoint *ep, const struct rds_message *rm)
 {
-	/* The socket layer withholds free_mr until the key's message is acked. */
-	if (rm->m_rdma_cookie || rds_ib_retires_on_ack(ep, rm))
+	/* The socket layer withholds free_mr until the message is acked. */
+	if (rm->rdma.op_rdma_mr)
 		return true;
-	if (!test_bit(RDS_MSG_ACK_REQUIRED, &rm->m_flags))
-		return false;
+	/* Its pages stay pinned until then, and stock cannot be asked afterwards. */
+	if (!ep->fast && rds_ib_has_ops(rm))
+		return true;
 	/* The routine request is not worth a frame where grants bring acks anyway. */
-	return !ep->fast || test_bit(RDS_MSG_RETRANSMITTED, &rm->m_flags) || sndbuf_half_full(rm);
+	return test_bit(RDS_MSG_ACK_REQUIRED, &rm->m_flags) && (!ep->fast || sndbuf_half_full(rm));
 }
 
-static void enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
+/*
+ * While a message holds the region of its key, RDS_FREE_MR returns with that key
+ * alive. The hold stays only if it is the last: the program has freed the key already.
+ */
+static void detach_region(struct rds_message *rm)
+{
+	struct rds_mr *region = rm->rdma.op_rdma_mr;
+
+	if (region && refcount_dec_not_one(&region->r_kref.refcount))
+		rm->rdma.op_rdma_mr = NULL;
+}
+
+static bool enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 {
 	struct rds_ib_tx *tx = &ep->tx;
+	struct rds_ib_entry *entry = tx->open ? rds_ib_queue_add(&tx->queue, rm) : NULL;
 
-	rds_message_addref(rm);
-	*rds_ib_entry_at(tx, tx->queue.tail++) = (struct rds_ib_entry){
-		.rm = rm,
-		.ticket = rds_ib_frmr_issued(),
-		.ask_ack = needs_prompt_ack(ep, rm),
-	};
-	tx->held_bytes += rds_ib_payload_len(rm);
-	tx->held_keys += !!rm->m_rdma_cookie;
+	if (!entry)
+		return false;
+	detach_region(rm);
+	entry->ticket = rds_ib_frmr_issued();
+	entry->ask_ack = needs_prompt_ack(ep, rm);
 	tx->backlog += rds_ib_weight(rm);
-	/* After a reset the socket layer would execute it again. */
-	if (rm->atomic.op_active)
-		set_bit(RDS_MSG_FLUSH, &rm->m_flags);
+	return true;
 }
 
 /*
@@ -76,9 +84,11 @@ static int take(struct rds_connection *conn, struct rds_message *rm)
 	struct rds_ib_tx *tx = &ep->tx;
 	int ret = 0;
 
+	/* The socket layer has marked it as mapped too early: a cancel would wait for it. */
+	if (rds_ib_has_ops(rm))
+		rds_message_unmapped(rm);
 	mutex_lock(&tx->lock);
-	if (rds_ib_send_has_room(tx)) {
-		enqueue(ep, rm);
+	if (enqueue(ep, rm)) {
 		follow_burst(ep, rm);
 		tx->kick |= tx->release || !rds_ib_pump_gathers(tx);
 	} else {
@@ -102,8 +112,8 @@ static int take_map(struct rds_connection *conn, struct rds_message *rm)
 	int len = RDS_IB_HDR_SIZE;
 
 	if (conn->c_loopback) {
-		/* Both ends share the live map. */
-		rds_cong_map_updated(conn->c_fcong, U64_MAX);
+		/* The senders to this address wait on its live map, which has changed. */
+		rds_cong_map_updated(conn->c_lcong, U64_MAX);
 	} else {
 		mutex_lock(&tx->lock);
 		tx->map_due = true;

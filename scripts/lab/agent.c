@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/types.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,7 @@ enum op : __u32 {
 static const long system_calls[] = {
 	SYS_openat, SYS_close, SYS_pread64, SYS_mmap, SYS_ioctl, SYS_socket, SYS_sendmsg,
 	SYS_recvmsg, SYS_bind, SYS_getsockname, SYS_setsockopt, SYS_getsockopt, SYS_exit,
-	SYS_kill, SYS_unshare, SYS_finit_module,
+	SYS_kill, SYS_unshare, SYS_finit_module, SYS_setitimer, SYS_setuid, SYS_getpid,
 };
 
 union word {
@@ -234,6 +235,10 @@ static void serve(FILE *in, FILE *out)
 	}
 }
 
+static void interrupt(int)
+{
+}
+
 /* Each test gets a new process. A fork is much cheaper than starting the program again. */
 int main(int argc, char **argv)
 {
@@ -246,6 +251,7 @@ int main(int argc, char **argv)
 	out = fdopen(port, "w");
 	if (!in || !out)
 		exit(1);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, nullptr);
 	while (fork())
 		wait(nullptr);
 	serve(in, out);

@@ -33,6 +33,9 @@ class Sys(IntEnum):
     KILL = 13
     UNSHARE = 14
     FINIT_MODULE = 15
+    SETITIMER = 16
+    SETUID = 17
+    GETPID = 18
 
 
 class Op(IntEnum):
@@ -126,6 +129,14 @@ class Agent:
     def call(self, number: Sys, *args: int) -> int:
         """Make a system call; raise OSError if it fails."""
         return self.ask(Op.CALL, number, *args).checked().value
+
+    def interrupted(self, number: Sys, *args: int) -> int:
+        """Make a system call that waits, and have a signal come every 0.2 s meanwhile."""
+        on, off = (self.place(words([0, period] * 2, 4)) for period in (200000, 0))
+        self.queue(Op.CALL, Sys.SETITIMER, 0, on, 0)
+        self.queue(Op.CALL, number, *args)
+        self.start(Op.CALL, Sys.SETITIMER, 0, off, 0)
+        return self.replies()[-2].value
 
     def call_and_peek(self, address: int, size: int, number: Sys, *args: int) -> tuple[int, bytes]:
         """Make a system call, and return its result with the memory that it has filled in."""

@@ -39,6 +39,10 @@ class Load:
         self.hosts[0].shell.ask(Op.CALL, Sys.KILL, self._client, signal.SIGTERM)
         return self.wait()
 
+    def kill_client(self) -> None:
+        """Leave the server with requests whose keys are dead."""
+        self.hosts[0].kill(self._client)
+
     def kill(self) -> None:
         """End both sides in mid-flight. Whatever was found wrong until now still counts."""
         if not self.hosts[0].is_running(self._client):

@@ -7,7 +7,7 @@ from random import Random
 from . import cluster
 from .host import Host, check_memory, dismantle, until
 from .load import Load
-from .system import say
+from .system import LabError, say
 
 MOST_LOADS = 4
 SECONDS_PER_RELOAD = 18
@@ -20,6 +20,7 @@ class Soak:
         self.hosts = hosts
         self.random = Random(seed)
         self.loads: list[Load] = []
+        self.lost_keys: set[Load] = set()  # those that a device has taken keys from
         self.tally: Counter[str] = Counter()
 
     def _workload(self) -> str:
@@ -43,9 +44,12 @@ class Soak:
 
     def finish(self) -> None:
         if self.loads:
-            result = self.loads.pop(0).finish()
+            load = self.loads.pop(0)
+            result = load.finish()
+            if result["dropped"] and load not in self.lost_keys:
+                raise LabError(f"an operation with a valid key has failed: {result}")
             self.tally["operations verified"] += int(result["total_ops"])
-            self.tally["operations reported dropped"] += int(result["dropped"])
+            self.tally["operations that lost their keys"] += int(result["dropped"])
 
     def kill(self) -> None:
         if self.loads:
@@ -70,6 +74,7 @@ class Soak:
 
     def replace_device(self) -> None:
         host = self.random.choice(self.hosts)
+        self.lost_keys.update(load for load in self.loads if load.hosts[0] is host)
         host.remove_device()
         host.add_device("rxe")
 

@@ -200,6 +200,19 @@ static void check_extensions(const struct rds_header *hdr)
 		assert(!clean.h_exthdr[at]);
 }
 
+/* Any bytes are a hello and a query, and are written back as they were. */
+static void check_bodies(const struct rds_header *hdr)
+{
+	struct rds_ib_hello hello = rds_ib_hello_read(hdr, RDS_IB_FAST_VERSION);
+	struct rds_ib_query query = rds_ib_query_read(hdr);
+	struct rds_header again = rds_ib_hello_write(&hello, RDS_IB_FAST_VERSION);
+
+	assert(again.h_sequence == hdr->h_sequence);
+	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
+	again = rds_ib_query_write(&query);
+	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
+}
+
 /* Parse the next record, which starts a frame with @rest if the last one is used up. */
 static bool receive(struct receiver *rx, const struct rds_header *hdr, u32 rest)
 {
@@ -229,7 +242,7 @@ static bool receive(struct receiver *rx, const struct rds_header *hdr, u32 rest)
 
 static void fuzz_frames(struct input *in, bool fast)
 {
-	struct receiver rx = { .parser.fast = fast, .fast = fast };
+	struct receiver rx = { .parser.fast = fast ? RDS_IB_FAST_VERSION : 0, .fast = fast };
 
 	/* Enough for the largest message, and few enough to keep the runs quick */
 	while (in->len && rx.records < 300) {
@@ -239,6 +252,7 @@ static void fuzz_frames(struct input *in, bool fast)
 		u32 count = 1 + (op & OP_REPEAT ? take_byte(in) : 0);
 
 		check_extensions(&hdr);
+		check_bodies(&hdr);
 		while (count--)
 			if (!receive(&rx, &hdr, rest))
 				return;

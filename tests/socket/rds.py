@@ -304,19 +304,12 @@ class Socket:
     def is_refused(self, cookie, size=1, offset=0, flags=WRITE):
         """Try an operation, and wait out the reset if it fails."""
         self.round_trip()
-        if self.host.fabric == "siw":
-            self.host.run("dmesg -c")
         self.rdma(cookie, self.buffer(size), flags | NOTIFY, offset, token=9)
         token, status = self.status()
         if status == SUCCESS:
             assert self.peer.receive().data == b"done"
         self.round_trip()
-        assert token == 9
-        if status == DROPPED and self.host.fabric == "siw":
-            # An iWARP peer refuses with a TERMINATE, which siw logs but does not pass on.
-            assert "siw: got TERMINATE" in self.host.run("dmesg")
-        else:
-            assert status in (SUCCESS, REMOTE_ERROR)
+        assert token == 9 and status in (SUCCESS, REMOTE_ERROR)
         return status != SUCCESS
 
     def atomic(self, kind, cookie, result, *operands, flags=NOTIFY, offset=0, token=0):

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """The promises of docs/memory-registration.md, in its order."""
 import errno
+import re
 import time
 
 from lab.guest import Op, Sys, words
 from lab.host import SOL_RDS, until
 from lab.load import Load
-from rds import (BACKENDS, CANCEL_SENT_TO, DROPPED, FREE_MR, GET_MR, INVALIDATE, KIB, MIB, NOTIFY,
-                 PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SYSCTL, USE_ONCE, WRITE, Socket,
+from rds import (BACKENDS, CANCEL_SENT_TO, FREE_MR, GET_MR, INVALIDATE, KIB, MIB, NOTIFY,
+                 PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SUCCESS, SYSCTL, USE_ONCE, WRITE, Socket,
                  connected, connection, control, core, counting, eventually, flows, fresh_lane,
                  has_struck, inject, needs, pair, parametrize, pool, raises, reload, replace_device,
                  reset, settle, sockaddr, tracing, within)
@@ -482,8 +483,8 @@ def test_reset_for_a_dead_key_is_named_and_spares_other_sockets(a, b):
         other.send(b"plain")
         other.rdma(cookie, local, WRITE | NOTIFY, token=2)
         a.mend()
-        assert user.status() == (1, REMOTE_ERROR) and other.status() == (2, DROPPED)
-        assert other_owner.receive().data == b"plain"
+        assert user.status() == (1, REMOTE_ERROR) and other.status() == (2, SUCCESS)
+        assert [other_owner.receive().data for _ in range(2)] == [b"plain", b"done"]
     assert grown["ib_key_errors"] == 1
     other.round_trip()
     assert other.has_nothing() and user.has_nothing()
@@ -507,3 +508,40 @@ def test_owner_names_the_misuse_of_its_key(a, b):
     with counting(a) as grown:
         assert user.is_refused(0x7fffff01)
     assert (grown["ib_key_errors"], connection(a, b)["last_drop"]) == (1, "key_misused")
+
+
+def socket_of_user(host, process, uid):
+    host.agents[process].call(Sys.SETUID, uid)
+    return Socket(host, process=process)
+
+
+@needs("ours full")
+def test_user_who_leaks_keys_leaves_some_to_others(a):
+    reload(a, "rds_ib_mr_1m_pool_size=64")
+    leaker, other = socket_of_user(a, 0, 1000), socket_of_user(a, 1, 1001)
+    cookies, reply = register_many(leaker, 100, leaker.buffer(12 * KIB))
+    assert (len(cookies), reply.value) == (56, -errno.EAGAIN)
+    with raises(errno.EAGAIN):
+        Socket(a).get_mr(leaker.buffer(12 * KIB))
+    assert leaker.get_mr(leaker.buffer(1)) and other.get_mr(other.buffer(12 * KIB))
+
+
+@needs("once")
+def test_user_pins_at_most_half_of_the_memory(a):
+    half = int(re.findall(r"MemTotal: +(\d+)", a.shell.read("/proc/meminfo"))[0]) * KIB // 2
+    leaker, other = socket_of_user(a, 0, 1000), socket_of_user(a, 1, 1001)
+    cookies, reply = register_many(leaker, 1000, leaker.buffer(MIB))
+    assert (len(cookies), reply.value) == (half // MIB, -errno.ENOMEM)
+    assert other.get_mr(other.buffer(MIB))
+
+
+@needs("ours full")
+def test_pinned_pages_show_in_vmpin(a):
+    def pinned():
+        status = a.shell.read(f"/proc/{owner.agent.call(Sys.GETPID)}/status")
+        return int(re.findall(r"VmPin:\s+(\d+)", status)[0]) * KIB
+    owner = Socket(a)
+    cookie = owner.get_mr(owner.buffer(5 * PAGE))
+    assert pinned() == 5 * PAGE
+    owner.free_mr(cookie, INVALIDATE)
+    assert pinned() == 0

@@ -26,7 +26,7 @@ GREETING = [f"send:{header(seq=7, flags=HELLO, credit=8)}", "expect:1"]
 
 
 def frames(port):
-    """name: (fast format, the peer's steps, the reason)"""
+    """name: (version of the fast format, the peer's steps, the reason)"""
     def send(*parts, fill=0):
         return f"send:{''.join(parts)}+{fill}"
     first = send(header(9000, port), fill=4096)
@@ -45,6 +45,7 @@ def frames(port):
         "two_greetings": (1, GREETING + GREETING[:1], "bad_greeting"),
         "tiny_window": (1, [send(header(flags=HELLO, credit=1))], "bad_credit"),
         "false_credits": (1, [*GREETING, send(header(seq=0, credit=200))], "bad_credit"),
+        "unasked_verdict": (2, [*GREETING, send(header(seq=0, flags=0x20))], "bad_ack"),
         "half_header": (1, [*GREETING, send(header(1, port), fill=20)], "short_frame"),
         "fast_overlong": (1, [*GREETING, send(header(MIB, port), fill=69632)], "long_frame"),
         "shifted_pieces": (1, GREETING + [send(header(seq=0), header(12288, port), fill=4096)] * 3,
@@ -77,7 +78,7 @@ def test_bad_frame(a, b, fault):
     tos = fresh_lane()
     victim = Socket(a, tos=tos)
     fast, steps, reason = frames(victim.port)[fault]
-    data = offer(b.address, a.address, tos, fast=(0xfa57, 1, 16) if fast else (0, 0, 0))
+    data = offer(b.address, a.address, tos, fast=(0xfa57, fast, 16) if fast else (0, 0, 0))
     printed, reasons, grown = attack(a, b, data, steps, "rds_ib_conn_drop")
     assert reason in reasons and grown["ib_protocol_errors"] == 1, (reasons, printed)
     assert victim.has_nothing()
@@ -112,9 +113,10 @@ def test_newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
                     f"{' '.join(GREETING)} send:{header(3, receiver.port, flags=2)}+3 expect:4")
     established, hello, *_ = (line.split()[-1] for line in printed.splitlines())
     chunks, window, padded = (5, 19, 0) if a.fabric == "siw" else (16, 6, 112)
-    accept = offer(a.address, b.address, tos, fast=(0xfa57, 1, chunks))
+    accept = offer(a.address, b.address, tos, fast=(0xfa57, 2, chunks))
     assert established == accept.ljust(padded, "0")
-    assert hello[16:48] == hello[64:] == "0" * 32 and hello[48:60] == f"40{window:02x}00000000"
+    assert hello[16:48] == "0" * 32 and hello[48:60] == f"40{window:02x}00000100"
+    assert hello[64:] == f"{7:016x}{0:016x}"  # the peer's incarnation, and nothing received
     assert receiver.receive().data == b"\xa5" * 3
 
 
@@ -146,7 +148,7 @@ def test_request_ends_a_connection_only_after_its_first_second(a, b):
 @needs("network")
 def test_connections_are_limited_but_known_peers_return(a, b):
     left, _ = connected(a, b)
-    a.set(f"{SYSCTL}/max_connections", 1)
+    a.set(f"{SYSCTL}/max_connections", 0)
     _, reasons, _ = attack(a, b, offer(b.address, a.address, fresh_lane()), [],
                            "rds_ib_conn_refuse")
     assert "too_many" in reasons

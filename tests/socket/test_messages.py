@@ -312,14 +312,18 @@ def test_stock_is_held_off_at_the_cap(a, b):
 
 
 @needs("slow")
-def test_stopped_reader_of_single_bytes_holds_up_no_other_port(a, b):
+@parametrize("size", (0, 1))
+def test_stopped_reader_of_tiny_messages_holds_up_no_other_port(a, b, size):
     left, right = connected(a, b, buffers=0)
     sent = []
 
     def pour():
-        sent.append(left.send_many(50000, b"x", flags=socket.MSG_DONTWAIT))
-        return sent[-1] == 0 and sum(sent) > 100000
+        sent.append(left.send_many(5000, bytes(size), flags=socket.MSG_DONTWAIT))
+        assert int(b.table("pools")[-1]["unread_bytes"]) < 32 * MIB
+        return sent[-1] == 0 and connection(b, a)["unread"] == str(sum(sent))
     until("the port is congested", pour)
+    with raises(errno.ENOBUFS):
+        left.send(bytes(size), flags=socket.MSG_DONTWAIT)
     connected(a, b)
     assert right.drain(sum(sent)) == sum(sent)
     eventually(lambda: left.send(b"again", flags=socket.MSG_DONTWAIT), errno.ENOBUFS)

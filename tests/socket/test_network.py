@@ -130,19 +130,23 @@ def test_dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     left.send_many(400, bytes(4000))
     until("the sender pauses", lambda: connection(a, b)["paused"] == "1")
     until("nothing is in flight", lambda: connection(a, b)["send_queue"].startswith("0/"))
+    a.cut()  # or b would notice first, and say so
     b.cut()
     notices_within_10_s(a, b)
     assert connection(a, b)["last_drop"] == "peer_silent"
+    a.mend()
     connected(a, a if a.fabric == "siw" else c, tos=fresh_lane())
 
 
 @needs("cuts")
 def test_dead_peer_is_noticed_after_one_message(a, b):
     left, right = connected(a, b)
+    a.cut()  # or b would notice first, and say so
     b.cut()
     left.send(b"into the void")
     notices_within_10_s(a, b)
     assert connection(a, b)["last_drop"] == "peer_silent"
+    a.mend()
     b.mend()
     assert right.receive().data == b"into the void"
 
@@ -163,11 +167,10 @@ def test_idle_connection_is_left_alone(a, b):
     tos = fresh_lane()
     connected(a, b, tos=tos)
 
-    def is_quiet():
-        with tracing(a, "rds_ib_post_send") as posts:
-            time.sleep(2.5)
-        return not posts
-    until("nothing is posted any more", is_quiet, 15)
+    time.sleep(1.5)  # the last acks have come
+    with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as posts:
+        time.sleep(4)
+    assert len(posts) <= 4  # a probe, or the answer to one, every 3 s
     assert connection(a, b, tos)["last_drop"] == "none"
 
 
@@ -184,7 +187,7 @@ def test_absent_peer_gets_few_attempts_and_no_log(a):
 @needs("long")
 def test_flapping_200_times_settles(a, b):
     loads = [Load(a, b, workload) for workload in (
-        "stream --size 1 --both-ways", "write --depth 8 --survive", "read --depth 8 --survive")]
+        "stream --size 1 --both-ways", "write --depth 8", "read --depth 8")]
     flows(a, 1000)
     for flap in range(200):
         host, peer = (a, b) if flap % 2 else (b, a)
@@ -197,7 +200,7 @@ def test_flapping_200_times_settles(a, b):
 
 @needs("ours full")
 def test_registration_meets_teardown(a, b):
-    loads = [Load(a, b, f"{workload} --depth 4 --survive")
+    loads = [Load(a, b, f"{workload} --depth 4")
              for workload in ("write --free invalidate", "read", "write --get-mr --free lazy")]
     flows(a, 60)
     with counting(a) as grown:
@@ -221,11 +224,9 @@ def test_message_never_arrives_without_its_data(a, b):
         user.rdma(owner.share(target), source, WRITE | NOTIFY)
         time.sleep(delay)
         reset(b, a)
-        _, status = user.status()
-        user.send(b"after")
-        arrived = owner.receive().data == b"done"
-        assert arrived or status != SUCCESS
-        assert not arrived or (target.holds(source) and owner.receive().data == b"after")
+        assert owner.receive().data == b"done" and target.holds(source)
+        assert user.status() == (0, SUCCESS)
+        user.round_trip()
         assert user.has_nothing()
 
 
@@ -329,11 +330,12 @@ def test_storm_of_connects_does_not_feed_itself(a, b):
         time.sleep(0.5)  # reading so long a table without a pause would take one of a's CPUs
         return lanes <= {row["tos"] for row in a.table("connections") if row["state"] == "up"}
     lanes = {str(fresh_lane()) for _ in range(80)}
-    for tos in lanes:
-        connected(a, b, tos=int(tos))
+    senders = [connected(a, b, tos=int(tos))[0] for tos in lanes]
     with counting(a) as grown:
         for _ in range(3):
             a.reset_all()
+            for sender in senders:  # an idle connection would be in no hurry
+                sender.send(b"")
             with within(40, a):
                 until("all are up", all_are_up)
     assert grown["ib_connect_timeouts"] < len(lanes) / 2, grown["ib_connect_timeouts"]

@@ -129,28 +129,10 @@ def test_recverr_reports_a_failure_unasked(a, b):
     _, user = connected(a, b, tos=fresh_lane())
     user.option(RECVERR, struct.pack("i", 1))
     user.rdma(0x7fffff01, user.buffer(PAGE), WRITE, token=5)
-    # An iWARP peer ends the connection without saying why, and stock may before it has said so.
-    expected = [DROPPED] if b.fabric == "siw" else [REMOTE_ERROR]
-    assert user.status() in [(5, status) for status in expected + [DROPPED] * (a.module == "stock")]
+    # Stock may end the connection before its device has said why.
+    assert user.status() in [(5, REMOTE_ERROR), *[(5, DROPPED)] * (a.module == "stock")]
     user.round_trip()
     assert user.has_nothing()
-
-
-@needs("ours")
-def test_reset_drops_operations_once_and_before_the_reconnect(a, b):
-    owner, user = connected(a, b)
-    target = owner.buffer(PAGE)
-    cookie = owner.share(target)
-    a.cut()
-    for token in range(3):
-        user.rdma(cookie, user.buffer(PAGE), (token & 1) * WRITE | NOTIFY, token=token)
-    user.send(b"plain")
-    reset(b, a)
-    assert sorted(user.status() for _ in range(3)) == [(token, DROPPED) for token in range(3)]
-    a.mend()
-    assert owner.receive().data == b"plain"
-    user.round_trip()
-    assert target.is_intact() and user.has_nothing()
 
 
 @needs("ours")

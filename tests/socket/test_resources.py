@@ -97,16 +97,14 @@ def test_connect_send_and_receive(a, b, kind):
 
 @needs("faults")
 @parametrize("kind", ("map", "post"))
-def test_operation_is_reported_once_and_truthfully(a, b, kind):
+def test_operation_succeeds_once(a, b, kind):
     owner, user = connected(a, b)
     for _ in each_fault(b, kind):
         target, source = owner.buffer(200 * KIB), user.buffer(200 * KIB)
         user.rdma(owner.share(target), source, WRITE | NOTIFY, payload=source[:5000])
-        _, status = user.status()
-        user.send(b"after")
-        arrived = owner.receive().length == 5000
-        assert arrived or status != SUCCESS
-        assert not arrived or (target.holds(source) and owner.receive().data == b"after")
+        assert owner.receive().length == 5000 and target.holds(source)
+        assert user.status() == (0, SUCCESS)
+        user.round_trip()
         assert user.has_nothing()
 
 

@@ -19,8 +19,10 @@ typedef __u64 u64;
 
 #define cpu_to_be16		htobe16
 #define cpu_to_be32		htobe32
+#define cpu_to_be64		htobe64
 #define be16_to_cpu		be16toh
 #define be32_to_cpu		be32toh
+#define be64_to_cpu		be64toh
 
 static inline u64 min(u64 a, u64 b)
 {

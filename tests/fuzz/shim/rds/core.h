@@ -19,7 +19,7 @@ struct rds_header {
 	__be16 h_dport;
 	u8 h_flags;
 	u8 h_credit;
-	u8 zero[4];
+	u8 h_padding[4];
 	__sum16 h_csum;
 	u8 h_exthdr[16];
 };
