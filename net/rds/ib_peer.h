@@ -16,6 +16,8 @@
  * @probed_at: jiffies when the supervisor last had one of them probe the peer
  * @dialled_at: jiffies when it last let one that the peer refuses try again
  * @turn: each of those gets one try before this grows
+ * @offered: a try is to be had, and the last one that was asked has had its turn
+ * @offered_in: the supervisor's round in which it was asked
  * @rcu: connections are read under RCU, and lead here
  */
 struct rds_ib_peer {
@@ -28,6 +30,8 @@ struct rds_ib_peer {
 	unsigned long probed_at;
 	unsigned long dialled_at;
 	u32 turn;
+	bool offered;
+	u32 offered_in;
 	struct rcu_head rcu;
 };
 

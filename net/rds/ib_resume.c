@@ -170,6 +170,17 @@ static void suspend_entry(struct rds_ib_endpoint *ep, u32 count, bool repeatable
 		rds_ib_retire_unacked(ep, entry);
 }
 
+/* Stock cannot be asked for an ack, so these may be hours old. Its device has had them. */
+static void forget_sent_orphans(struct rds_ib_queue *queue)
+{
+	for (u32 count = queue->ring.head; count != queue->retired; count++) {
+		struct rds_ib_entry *entry = rds_ib_entry_at(queue, count);
+
+		if (entry->rm && rds_ib_left_socket(entry->rm))
+			rds_ib_queue_put(queue, entry);
+	}
+}
+
 static void suspend_locked(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_queue *queue = &ep->tx.queue;
@@ -179,6 +190,8 @@ static void suspend_locked(struct rds_ib_endpoint *ep)
 	u32 repeatable;
 
 	rds_ib_retire(ep);
+	if (!ep->fast)
+		forget_sent_orphans(queue);
 	repeatable = first_repeatable(ep, end);
 	for (u32 count = queue->retired; count != end; count++)
 		suspend_entry(ep, count, !precedes(count, repeatable));

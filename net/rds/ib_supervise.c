@@ -18,7 +18,7 @@
 #define PROBE_ALL	(5 * HZ)
 /* Crossing connects and a peer's teardown cause a few failures. */
 #define USUAL_FAILURES	3
-/* A connection with nothing to send tries for so long. */
+/* A connection with nothing to send tries for so long, unless it is refused. */
 #define IDLE_DIALLING	(20 * HZ)
 #define REFUSED_PAUSE	(3 * HZ / 4)
 #define SWEEP_ROUNDS	4
@@ -58,16 +58,17 @@ static bool peer_has_accepted(const struct rds_ib_conn *ic)
 
 static enum rds_ib_dialling choose_dialling(struct rds_ib_conn *ic)
 {
+	bool refused = ic->last_failure == RDS_IB_REJECTED;
+	bool has_turn = xchg(&ic->has_turn, false);
+
 	if (ic->failures < USUAL_FAILURES || peer_has_accepted(ic))
 		return RDS_IB_DIALS;
-	if (!rds_ib_is_within(ic->failing_since, IDLE_DIALLING) && !has_work(ic)) {
+	if ((refused || !rds_ib_is_within(ic->failing_since, IDLE_DIALLING)) && !has_work(ic)) {
 		/* The next sendmsg() asks for a connect before its message can be seen. */
 		ic->failures = 0;
 		return RDS_IB_SLEEPS;
 	}
-	if (ic->last_failure != RDS_IB_REJECTED || xchg(&ic->has_turn, false))
-		return RDS_IB_DIALS;
-	return RDS_IB_AWAITS_TURN;
+	return !refused || has_turn ? RDS_IB_DIALS : RDS_IB_AWAITS_TURN;
 }
 
 /**
@@ -113,36 +114,46 @@ static void probe_if_quiet(struct rds_ib_endpoint *ep)
 	rds_ib_watch_ask(ep);
 }
 
-static bool takes_turn(struct rds_ib_conn *ic)
+static bool takes_turn(struct rds_ib_conn *ic, u32 round)
 {
 	struct rds_ib_peer *peer = ic->host;
 
-	/* Idle ones would only be in the way of these. */
-	if (peer_has_accepted(ic) &&
-	    (READ_ONCE(ic->queue.entries) || !list_empty(&ic->path->cp_send_queue)))
+	if (peer_has_accepted(ic))
 		return true;
 	if (rds_ib_is_within(peer->dialled_at, REFUSED_PAUSE))
 		return false;
-	/* Nobody has taken the last chance, so all have had their turn. */
-	if (!rds_ib_is_within(peer->dialled_at, REFUSED_PAUSE + INTERVAL))
+	/* A whole round has found no taker, so all have had their turn. */
+	if (peer->offered && peer->offered_in != round)
 		peer->turn++;
-	if (ic->turn == peer->turn)
+	peer->offered = ic->turn == peer->turn;
+	peer->offered_in = round;
+	if (peer->offered)
 		return false;
 	ic->turn = peer->turn;
 	peer->dialled_at = jiffies;
 	return true;
 }
 
+/* As has_work(), for a caller without the lock. It may take a pong for work. */
+static bool may_have_work(const struct rds_ib_conn *ic)
+{
+	return READ_ONCE(ic->queue.entries) || !list_empty(&ic->path->cp_send_queue) ||
+	       peer_is_congested(ic->path->cp_conn);
+}
+
 /* Only a connection that has dialled gets past the switch, and its path lasts until unload. */
-static bool should_wake(struct rds_ib_conn *ic, bool sweep)
+static bool should_wake(struct rds_ib_conn *ic, u32 round)
 {
 	switch (READ_ONCE(ic->dialling)) {
 	case RDS_IB_SLEEPS:
 		/* A sendmsg() asks for no connect if it found the path still connecting. */
 		return !list_empty(&ic->path->cp_send_queue);
 	case RDS_IB_AWAITS_TURN:
-		if (!takes_turn(ic))
-			return sweep && READ_ONCE(ic->queue.entries);
+		/* So that it goes to sleep, and uses up no turn. */
+		if (!may_have_work(ic))
+			return true;
+		if (!takes_turn(ic, round))
+			return !(round % SWEEP_ROUNDS) && READ_ONCE(ic->queue.entries);
 		WRITE_ONCE(ic->has_turn, true);
 		return true;
 	default:
@@ -152,17 +163,17 @@ static bool should_wake(struct rds_ib_conn *ic, bool sweep)
 
 static void supervise(struct work_struct *work)
 {
-	static unsigned int round;
-	bool sweep = !(++round % SWEEP_ROUNDS);
 	struct rds_ib_endpoint *ep;
 	struct rds_ib_conn *ic;
+	static u32 round;
 
+	round++;
 	rcu_read_lock();
 	rds_ib_for_each_conn_rcu(ic) {
 		ep = rcu_dereference(ic->ep);
 		if (ep && READ_ONCE(ep->facts.established) && !rds_ib_endpoint_failed(ep))
 			probe_if_quiet(ep);
-		else if (!ep && should_wake(ic, sweep))
+		else if (!ep && should_wake(ic, round))
 			rds_conn_path_connect_if_down(ic->path);
 	}
 	rcu_read_unlock();

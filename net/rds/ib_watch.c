@@ -54,9 +54,12 @@ static void probe(struct rds_ib_endpoint *ep)
 }
 
 /* Once their socket has been closed as well, nothing would show that they were cancelled. */
-static void skip_cancelled(struct rds_ib_queue *queue)
+static void skip_cancelled(struct rds_ib_tx *tx)
 {
-	for (u32 count = queue->next + 1; (s32)(queue->ring.tail - count) > 0; count++)
+	struct rds_ib_queue *queue = &tx->queue;
+	bool begun = tx->step != RDS_IB_STEP_WAITING || tx->query != RDS_IB_QUERY_NONE;
+
+	for (u32 count = queue->next + begun; (s32)(queue->ring.tail - count) > 0; count++)
 		rds_ib_entry_skip_if_unwanted(rds_ib_entry_at(queue, count));
 }
 
@@ -90,7 +93,7 @@ static void look_locked(struct rds_ib_endpoint *ep)
 		return;
 	}
 	if (!progress) {
-		skip_cancelled(&tx->queue);
+		skip_cancelled(tx);
 		rds_ib_queue_trim(&tx->queue);
 	}
 	/* Post nothing: at each post soft-RoCE would put off the retransmission that is due. */

@@ -376,13 +376,17 @@ def test_refused_connections_take_turns_and_idle_ones_sleep(a, b):
         with tracing(a, "rds_ib_conn_attempt") as hits:
             time.sleep(3)
         return len(hits)
+    for _ in range(20):  # These come first, and must not take the others' turns.
+        connected(a, b, tos=fresh_lane())
+    b.tidy()
+    b.wait_until_unused()
     lanes = [fresh_lane() for _ in range(10)]
     b.unload()
     b.undo.callback(lambda: b.module or b.load("ours"))
     senders = [Socket(a, tos=tos) for tos in lanes]
     for sender in senders:
         sender.send(b"", to=sockaddr(b.address, 0))
-    until("they take turns", lambda: attempts() <= 4)
+    until("they take turns", lambda: 1 <= attempts() <= 4)
     b.load("ours")
     with within(3, a, b):
         assert [sender.receive().port for sender in senders] == [0] * len(lanes)
