@@ -320,9 +320,7 @@ static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 			.arrival = local_clock(),
 		};
 
-		/* The peer is up, so the last message of its handshake is late or lost. */
-		if (ep->passive && !READ_ONCE(ep->facts.established))
-			rdma_notify(ep->cm_id, IB_EVENT_COMM_EST);
+		WRITE_ONCE(ep->rx.has_frames, true);
 		reason = receive(ep, &frame);
 	}
 	if (reason) {

@@ -19,6 +19,7 @@ struct rds_ib_rx {
 
 	/* The completion handler's */
 	bool deaf;			/* a frame was lost or bad, so the rest mean nothing */
+	bool has_frames;		/* one has come; the deadline reads it */
 	bool more_coming;		/* behind the message being delivered; senders read it */
 	struct rds_ib_parser parser;
 	struct rds_ib_inc *inc;		/* being reassembled */

@@ -137,7 +137,9 @@ def test_more_failed_registrations_than_the_queue_is_deep(a, b, kind):
     target = owner.buffer(1)
     owner.free_mr(owner.get_mr(target), INVALIDATE)
     failures = 0
-    for _ in range(12):
+    for _ in range(24):  # A probe of the peer can take a fault instead.
+        if failures == 12:
+            break
         inject(a, kind)
         try:
             owner.free_mr(owner.get_mr(target), INVALIDATE)
