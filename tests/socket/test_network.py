@@ -211,9 +211,9 @@ def test_registration_meets_teardown(a, b):
     assert grown["ib_frmr_registrations"] and grown["ib_fmr_registrations"]
     # Whatever the resets have flushed, the MRs in the pool are good.
     connected(a, b)
-    with counting(a) as grown:
-        assert Load(a, b, "write --depth 16 --count 100").wait()["ops"] == 100
-    assert not grown["ib_connect_fast"]
+    qp = connection(a, b)["qp"]
+    assert Load(a, b, "write --depth 16 --count 100").wait()["ops"] == 100
+    assert connection(a, b)["qp"] == qp
 
 
 @needs("cuts")

@@ -265,7 +265,7 @@ def test_silent_operations_do_not_pile_up_behind_a_message(a, b):
         user.send(b"unanswered")
         write = user.operation(cookie, source, WRITE | SILENT)
         assert user.send_many(300, b"", write) == 300
-        until("their pages are unpinned", lambda: not b.pinned_pages(), 10)
+        until("their pages are unpinned", lambda: not b.pinned_pages())
     assert int(connection(b, a)["messages"].split("/")[1]) <= 1024
 
 
@@ -354,7 +354,7 @@ def test_blocked_sender_between_local_addresses_wakes(a):
     sender.agent.start(Op.CALL, Sys.SENDMSG, sender.fd, sender.header(b"woken"), 0)
     settle()
     assert reader.drain(2) == 2
-    assert sender.agent.finish(10).value == 5 and reader.receive().data == b"woken"
+    assert sender.agent.finish().value == 5 and reader.receive().data == b"woken"
 
 
 def connection_to(host, local):
@@ -391,7 +391,7 @@ def test_refused_connections_take_turns_and_idle_ones_sleep(a, b):
     with within(3, a, b):
         assert [sender.receive().port for sender in senders] == [0] * len(lanes)
     b.unload()
-    until("they sleep", lambda: not attempts(), 60)
+    until("they sleep", lambda: not attempts())
     b.load("ours")
     connected(a, b, tos=lanes[0])
 
