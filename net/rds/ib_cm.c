@@ -64,7 +64,7 @@ static void expire_locked(struct rds_ib_endpoint *ep)
 	 * The peer is up, so the last message of its handshake was lost. This is not done at
 	 * the first frame: a disconnect just behind it leaves the CM repeating its reply.
 	 */
-	if (ep->passive && READ_ONCE(ep->rx.has_frames) && !rds_ib_endpoint_failed(ep) &&
+	if (ep->passive && READ_ONCE(ep->rx.frames) && !rds_ib_endpoint_failed(ep) &&
 	    rds_ib_is_within(ep->born, LONGEST_ATTEMPT) &&
 	    !rdma_notify(ep->cm_id, IB_EVENT_COMM_EST)) {
 		queue_delayed_work(rds_ib_wq, &ep->deadline, DEADLINE);

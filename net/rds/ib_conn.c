@@ -103,6 +103,19 @@ struct rds_ib_device *rds_ib_conn_enter_device(struct rds_ib_conn *ic)
 	return dev;
 }
 
+/* Is a message that is queued now likely to be posted within a round trip? Context: Any. */
+bool rds_ib_conn_is_prompt(struct rds_ib_conn *ic)
+{
+	struct rds_ib_endpoint *ep;
+	bool prompt;
+
+	rcu_read_lock();
+	ep = rcu_dereference(ic->ep);
+	prompt = ep && rds_ib_send_is_prompt(&ep->tx);
+	rcu_read_unlock();
+	return prompt;
+}
+
 /**
  * rds_ib_conn_send - have the socket layer hand over the messages that it holds
  * @ic: the connection

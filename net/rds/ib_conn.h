@@ -7,6 +7,7 @@
 #include "ib_peer.h"
 #include "ib_queue.h"
 #include "ib_reason.h"
+#include "ib_restart.h"
 
 struct rds_ib_device;
 struct rds_ib_endpoint;
@@ -34,6 +35,8 @@ enum rds_ib_dialling {
  * @peer_incarnation: the peer's, or 0 for stock; under the endpoint's send lock
  * @peer_restarted: it has changed, and @queue has not been told; likewise
  * @received: the last message of that incarnation that earlier QPs have brought; likewise
+ * @firsts: what a stock peer has sent first
+ * @undetached: the low bits of the first sequence number that ib_detach.c has not seen
  * @queue: the messages, while no endpoint is up
  * @hidden: the socket layer's list of them meanwhile; under cp_lock
  * @suspended_at: jiffies when the last endpoint that had been up ended
@@ -64,6 +67,8 @@ struct rds_ib_conn {
 	u64 peer_incarnation;
 	bool peer_restarted;
 	u64 received;
+	struct rds_ib_firsts firsts;
+	unsigned long undetached;
 	struct rds_ib_queue queue;
 	struct list_head hidden;
 	unsigned long suspended_at;
@@ -97,6 +102,7 @@ void rds_ib_conn_free(void *data);
 bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *peer, u8 tos);
 void rds_ib_conn_count(struct rds_ib_conn *ic, bool by_peer);
 struct rds_ib_device *rds_ib_conn_enter_device(struct rds_ib_conn *ic);
+bool rds_ib_conn_is_prompt(struct rds_ib_conn *ic);
 void rds_ib_conn_send(struct rds_ib_conn *ic);
 void rds_ib_conn_hold_message(struct rds_ib_conn *ic);
 void rds_ib_conn_release_message(struct rds_ib_conn *ic);

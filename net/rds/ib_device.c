@@ -48,6 +48,7 @@ static bool is_usable(const struct ib_device *ib)
 
 	return (attr->device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS) &&
 	       attr->max_send_sge >= 3 && attr->max_recv_sge >= 2 &&
+	       attr->max_mr >= RDS_IB_LEAST_MRS &&
 	       min(attr->max_qp_wr, attr->max_cqe) > RDS_IB_MIN_QUEUE;
 }
 
@@ -62,6 +63,7 @@ static void init_device(struct rds_ib_device *dev, struct ib_device *ib)
 	init_completion(&dev->unused);
 	kref_init(&dev->kref);
 	rds_ib_loopback_init(dev);
+	rds_ib_frmr_init(dev);
 	rds_ib_pools_init(dev);
 	rds_ib_flush_init(dev);
 }
@@ -127,6 +129,7 @@ void rds_ib_device_remove(struct rds_ib_device *dev)
 	rds_ib_pools_close(dev);
 	/* Only now: until its keys were dead, a close had to find the device. */
 	xa_erase(&devices, dev->id);
+	rds_ib_frmr_exit(dev);
 	rds_ib_loopback_close(dev);
 	ib_dealloc_pd(dev->pd);
 	rds_ib_device_put(dev);

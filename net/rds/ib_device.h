@@ -5,6 +5,7 @@
 #include <linux/kref.h>
 #include <rdma/ib_verbs.h>
 
+#include "ib_frmr.h"
 #include "ib_loopback.h"
 #include "ib_pool.h"
 
@@ -35,6 +36,7 @@ struct rds_ib_limits {
  * @kref: holders of this structure's memory, who may outlast the removal
  * @rcu: the table is read under RCU
  * @loopback: the device's own QP
+ * @frmrs: its pipelined registrations
  * @pools: its MRs
  */
 struct rds_ib_device {
@@ -51,6 +53,7 @@ struct rds_ib_device {
 	struct rcu_head rcu;
 
 	struct rds_ib_loopback loopback;
+	struct rds_ib_frmr_queue frmrs;
 	struct rds_ib_pool pools[RDS_IB_POOLS];
 };
 

@@ -27,19 +27,19 @@ static const struct rhashtable_params held_params = {
 
 /* Guards the history. Taken in process context only. */
 static DEFINE_SPINLOCK(history_lock);
-static struct rds_ib_history *history;
+struct rds_ib_history *rds_ib_recent_keys;
 
 /* Context: Module init, before any device is added. */
 int rds_ib_keys_init(void)
 {
 	int ret;
 
-	history = kvzalloc(sizeof(*history), GFP_KERNEL);
-	if (!history)
+	rds_ib_recent_keys = kvzalloc(sizeof(*rds_ib_recent_keys), GFP_KERNEL);
+	if (!rds_ib_recent_keys)
 		return -ENOMEM;
 	ret = rhashtable_init(&held_keys, &held_params);
 	if (ret)
-		kvfree(history);
+		kvfree(rds_ib_recent_keys);
 	return ret;
 }
 
@@ -47,32 +47,31 @@ int rds_ib_keys_init(void)
 void rds_ib_keys_exit(void)
 {
 	rhashtable_destroy(&held_keys);
-	kvfree(history);
+	kvfree(rds_ib_recent_keys);
 }
 
-static int try_key_locked(struct rds_ib_mr *mr, bool only_fresh)
+static int try_key_locked(struct rds_ib_mr *mr)
 {
 	int ret;
 
 	lockdep_assert_held(&history_lock);
 	/* A cookie of 0 means none. */
-	if (!mr->key || (only_fresh && rds_ib_history_has(history, mr->key)))
+	if (!mr->key || rds_ib_history_has(rds_ib_recent_keys, mr->key))
 		return -EEXIST;
 	ret = rhashtable_lookup_insert_fast(&held_keys, &mr->key_node, held_params);
 	if (!ret)
-		rds_ib_history_add(history, mr->key);
+		rds_ib_history_add(rds_ib_recent_keys, mr->key);
 	return ret && ret != -EEXIST ? -ENOMEM : ret;
 }
 
 /**
  * rds_ib_key_issue - choose the key for an MR's next registration
  * @mr: an MR whose key is dead; its @key is set
- * @only_fresh: refuse keys that were issued lately, and not just held ones
  *
  * Context: Process.
- * Return: 0; -EEXIST if this MR has no such key; or -ENOMEM.
+ * Return: 0; -EEXIST if all keys of this MR are held or recent; or -ENOMEM.
  */
-int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh)
+int rds_ib_key_issue(struct rds_ib_mr *mr)
 {
 	int ret = -EEXIST;
 
@@ -80,7 +79,7 @@ int rds_ib_key_issue(struct rds_ib_mr *mr, bool only_fresh)
 	spin_lock(&history_lock);
 	for (int i = 0; i < KEYS_PER_MR && ret == -EEXIST; i++) {
 		mr->key = ib_inc_rkey(mr->key);
-		ret = try_key_locked(mr, only_fresh);
+		ret = try_key_locked(mr);
 	}
 	spin_unlock(&history_lock);
 	if (!ret)

@@ -15,6 +15,8 @@
 /* A retransmission, or a long transfer, says nothing about the round trip. */
 #define LONGEST_SAMPLE_NS	NSEC_PER_MSEC
 #define SMOOTHING		8
+/* A queue that has not moved for so many round trips may be stuck. */
+#define STILL_ROUND_TRIPS	4
 
 enum wait { NOT_WAITING, LOOSE, EXACT };
 
@@ -66,17 +68,29 @@ void rds_ib_linger_close(struct rds_ib_linger *linger)
 /* Something was posted to an idle queue. */
 void rds_ib_linger_posted(struct rds_ib_linger *linger)
 {
-	linger->posted_at = local_clock();
+	WRITE_ONCE(linger->moved_at, local_clock());
+	linger->timing = true;
 }
 
 /* Something has completed. */
 void rds_ib_linger_completed(struct rds_ib_linger *linger)
 {
-	u32 sample;
+	u64 now = local_clock();
 
-	if (!linger->posted_at)
-		return;
-	sample = clamp_t(s64, local_clock() - linger->posted_at, 0, LONGEST_SAMPLE_NS);
-	linger->round_trip_ns = (linger->round_trip_ns * (SMOOTHING - 1) + sample) / SMOOTHING;
-	linger->posted_at = 0;
+	if (linger->timing) {
+		u32 sample = clamp_t(s64, now - linger->moved_at, 0, LONGEST_SAMPLE_NS);
+
+		WRITE_ONCE(linger->round_trip_ns,
+			   (linger->round_trip_ns * (SMOOTHING - 1) + sample) / SMOOTHING);
+	}
+	linger->timing = false;
+	WRITE_ONCE(linger->moved_at, now);
+}
+
+/* Has either of those happened just now? This one needs no lock. */
+bool rds_ib_linger_is_moving(const struct rds_ib_linger *linger)
+{
+	s64 still_ns = local_clock() - READ_ONCE(linger->moved_at);
+
+	return still_ns < STILL_ROUND_TRIPS * READ_ONCE(linger->round_trip_ns);
 }

@@ -10,7 +10,8 @@
  * @timer: queues @work, if still @waiting
  * @waiting: whether, and how exactly; the timer clears it too, without the lock
  * @work: what ends the wait
- * @posted_at: local_clock() of a post to an idle queue that has not completed, or 0
+ * @moved_at: local_clock() at the last completion, or at a post to an idle queue since
+ * @timing: it is that of such a post
  * @round_trip_ns: the recent time from such a post to its completion
  *
  * The endpoint's send lock guards it.
@@ -19,7 +20,8 @@ struct rds_ib_linger {
 	struct hrtimer timer;
 	atomic_t waiting;
 	struct work_struct *work;
-	u64 posted_at;
+	u64 moved_at;
+	bool timing;
 	u32 round_trip_ns;
 };
 
@@ -29,5 +31,6 @@ void rds_ib_linger_stop(struct rds_ib_linger *linger);
 void rds_ib_linger_close(struct rds_ib_linger *linger);
 void rds_ib_linger_posted(struct rds_ib_linger *linger);
 void rds_ib_linger_completed(struct rds_ib_linger *linger);
+bool rds_ib_linger_is_moving(const struct rds_ib_linger *linger);
 
 #endif

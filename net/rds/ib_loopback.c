@@ -18,6 +18,8 @@
 void rds_ib_loopback_init(struct rds_ib_device *dev)
 {
 	mutex_init(&dev->loopback.lock);
+	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
+		dev->loopback.atomics = RDS_IB_ATOMICS_KNOWN;
 	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
 	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
 }

@@ -16,9 +16,6 @@
 #include "ib_trace.h"
 #include "ib_verbs.h"
 
-/* MRs to try for a key that was not issued lately, before any free one will do */
-#define FRESH_KEY_TRIES		8
-
 static struct ib_device *device_of(const struct rds_ib_mr *mr)
 {
 	return mr->pool->dev->ib;
@@ -56,15 +53,16 @@ void rds_ib_mr_destroy(struct rds_ib_mr *mr)
 	rds_ib_pool_count(mr->pool, free);
 }
 
+/* An MR may have no fresh key left, but not all of a rotation can. */
 static struct rds_ib_mr *get_with_key(struct rds_ib_pool *pool, unsigned int nr_pages)
 {
-	for (int try = 1; try <= 2 * FRESH_KEY_TRIES; try++) {
+	for (u32 try = 0; try < RDS_IB_ROTATION; try++) {
 		struct rds_ib_mr *mr = rds_ib_mr_get(pool, nr_pages);
 		int ret;
 
 		if (IS_ERR(mr))
 			return mr;
-		ret = (mr->ib ? 0 : create(mr)) ?: rds_ib_key_issue(mr, try <= FRESH_KEY_TRIES);
+		ret = (mr->ib ? 0 : create(mr)) ?: rds_ib_key_issue(mr);
 		if (!ret)
 			return mr;
 		rds_ib_mr_unget(mr);
@@ -109,8 +107,10 @@ static void prepare_requests(struct rds_ib_mr *mr)
 {
 	/* Writable whatever the program's flags say: with stock, programs rely on it. */
 	int access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE;
+	unsigned int atomics = READ_ONCE(mr->pool->dev->loopback.atomics);
 
-	if (READ_ONCE(mr->pool->dev->loopback.atomics) & RDS_IB_ATOMICS_PLAIN)
+	/* Until a trial has shown otherwise, the device is taken at its word. */
+	if (!atomics || (atomics & RDS_IB_ATOMICS_PLAIN))
 		access |= IB_ACCESS_REMOTE_ATOMIC;
 	mr->reg = (struct ib_reg_wr){
 		.wr.opcode = IB_WR_REG_MR,
@@ -193,21 +193,6 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 	return mr;
 }
 
-static void sync_locked(struct rds_ib_mr *mr, enum dma_data_direction dir)
-{
-	struct device *dma;
-
-	lockdep_assert_held(&mr->pool->lock);
-	if (mr->state != RDS_IB_MR_USED)
-		return;
-	rds_ib_count(dma_region_syncs);
-	dma = device_of(mr)->dma_device;
-	if (dma && dir == DMA_FROM_DEVICE)
-		dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-	else if (dma)
-		dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-}
-
 /**
  * rds_ib_mr_sync - hand a region's bytes to the CPU or to the device
  * @mr: a held MR; nothing happens if it was revoked
@@ -217,35 +202,19 @@ static void sync_locked(struct rds_ib_mr *mr, enum dma_data_direction dir)
  */
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir)
 {
+	if (READ_ONCE(mr->state) != RDS_IB_MR_USED)
+		return;
 	spin_lock_bh(&mr->pool->lock);
-	sync_locked(mr, dir);
-	spin_unlock_bh(&mr->pool->lock);
-}
+	if (mr->state == RDS_IB_MR_USED) {
+		struct device *dma = device_of(mr)->dma_device;
 
-/**
- * rds_ib_mr_sync_lasting - hand a region's bytes to the CPU, without holding it
- * @key: any value
- *
- * Context: Process or softirq. Takes the pool's lock, if the key lasts.
- * Return: whether @key is that of a held region that is not use-once.
- */
-bool rds_ib_mr_sync_lasting(u32 key)
-{
-	struct rds_ib_mr *mr;
-	bool lasts = false;
-
-	rcu_read_lock();
-	mr = key ? rds_ib_key_find(key) : NULL;
-	if (mr && READ_ONCE(mr->lasting_key) == key) {
-		spin_lock_bh(&mr->pool->lock);
-		/* Pairs with rds_ib_get_mr(): the key is in the table before the MR is mapped. */
-		lasts = smp_load_acquire(&mr->lasting_key) == key;
-		if (lasts)
-			sync_locked(mr, DMA_FROM_DEVICE);
-		spin_unlock_bh(&mr->pool->lock);
+		rds_ib_count(dma_region_syncs);
+		if (dma && dir == DMA_FROM_DEVICE)
+			dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+		else if (dma)
+			dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
 	}
-	rcu_read_unlock();
-	return lasts;
+	spin_unlock_bh(&mr->pool->lock);
 }
 
 /**

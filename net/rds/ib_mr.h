@@ -10,6 +10,8 @@ struct rds_ib_device;
 struct rds_ib_mr;
 struct rds_ib_owner;
 struct rds_ib_pool;
+struct rds_ib_retries;
+struct sock;
 
 /* An MR is always on the list of its state. docs/memory-registration.md has the diagram. */
 enum rds_ib_mr_state {
@@ -71,15 +73,23 @@ struct rds_ib_mr {
 	struct rhash_head key_node;
 	struct rcu_head rcu;
 
-	/* ib_owner.c, under its lock */
+	/* ib_owner.c; set before the socket layer has the MR */
+	refcount_t holds;		/* the socket layer's, a receive path's and ib_retry.c's */
 	struct rds_ib_owner *owner;
-	struct list_head owner_node;
+	struct sock *sk;		/* the owner's */
 	unsigned int owned_pages;
 
-	/* ib_region.c; set before the socket layer has the MR */
+	/* ib_region.c; likewise */
+	__be16 port;
 	bool use_once;
 	bool invalidate_on_use;
-	u32 lasting_key;		/* its key until free_mr, unless it is use-once; else 0 */
+
+	/* ib_retry.c, under its lock */
+	bool freed;			/* the socket layer has let go, while others held it */
+	u32 kept_frame;
+	unsigned long kept_at;
+	struct rds_ib_retries *kept_for;	/* NULL unless a peer may retry a READ */
+	struct list_head kept_node;
 };
 
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
@@ -87,7 +97,6 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 				     struct scatterlist *sg, unsigned int nr_pages,
 				     u32 offset, u32 len);
 void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
-bool rds_ib_mr_sync_lasting(u32 key);
 bool rds_ib_mr_allows(const struct rds_ib_device *dev, u32 key, u64 addr, u32 len);
 void rds_ib_mr_kill(struct list_head *mrs);
 void rds_ib_mr_destroy(struct rds_ib_mr *mr);

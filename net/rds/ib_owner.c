@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Which socket holds which regions: so that their keys can die when it is closed,
- * and so that no user takes all keys or pins all memory.
+ * Which socket holds how many regions, so that no user takes all keys or pins all
+ * memory; and the holds on an MR, the last of which gives it back to its pool.
  */
 #include <linux/hashtable.h>
 #include <linux/sched/signal.h>
 #include <net/sock.h>
 
+#include "ib_key.h"
 #include "ib_owner.h"
 #include "ib_pool.h"
 
@@ -16,9 +17,9 @@
 /**
  * struct rds_ib_owner - a socket that holds regions
  * @hash_node: in owner_table
- * @node: in open_owners, until the socket is found closed
+ * @node: in the list of all owners
  * @sk: the socket, held: older socket layers do not keep it alive for its regions
- * @regions: its MRs; the owner goes with the last
+ * @regions: how many MRs it has; the owner goes with the last
  * @keys: how many of them are from each kind of pool
  * @pages: what they pin
  */
@@ -26,15 +27,15 @@ struct rds_ib_owner {
 	struct hlist_node hash_node;
 	struct list_head node;
 	struct sock *sk;
-	struct list_head regions;
+	u32 regions;
 	u32 keys[RDS_IB_POOLS];
 	unsigned long pages;
 };
 
-/* Guards the owners and their lists. Taken with BHs off, before a pool's lock. */
+/* Guards the owners. Taken with BHs off, before a pool's lock. */
 static DEFINE_SPINLOCK(owner_lock);
 static DEFINE_HASHTABLE(owner_table, 10);
-static LIST_HEAD(open_owners);
+static LIST_HEAD(owners);
 static unsigned long all_pages;
 
 static struct rds_ib_owner *find_owner_locked(struct sock *sk)
@@ -73,7 +74,7 @@ int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *p
 	    ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
 		return 0;
 	spin_lock_bh(&owner_lock);
-	list_for_each_entry(owner, &open_owners, node) {
+	list_for_each_entry(owner, &owners, node) {
 		if (!uid_eq(READ_ONCE(owner->sk->sk_uid), READ_ONCE(sk->sk_uid)))
 			continue;
 		keys += owner->keys[pool->id];
@@ -87,6 +88,7 @@ int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *p
 
 static void count_locked(struct rds_ib_owner *owner, const struct rds_ib_mr *mr, long sign)
 {
+	owner->regions += sign;
 	owner->keys[mr->pool->id] += sign;
 	owner->pages += sign * mr->owned_pages;
 	WRITE_ONCE(all_pages, all_pages + sign * mr->owned_pages);
@@ -100,7 +102,7 @@ struct rds_ib_owner *rds_ib_owner_alloc(void)
 
 /**
  * rds_ib_owner_add - record that a socket holds a region
- * @mr: a newly registered MR
+ * @mr: a newly registered MR, on which the caller gets the first hold
  * @sk: the socket, which is open
  * @spare: from rds_ib_owner_alloc(), so that this cannot fail; used or freed
  *
@@ -114,23 +116,23 @@ void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner
 		swap(mr->owner, spare);
 		sock_hold(sk);
 		mr->owner->sk = sk;
-		INIT_LIST_HEAD(&mr->owner->regions);
 		hash_add(owner_table, &mr->owner->hash_node, (unsigned long)sk);
-		list_add(&mr->owner->node, &open_owners);
+		list_add(&mr->owner->node, &owners);
 	}
-	list_add(&mr->owner_node, &mr->owner->regions);
+	mr->sk = sk;
 	mr->owned_pages = READ_ONCE(mr->nr_pages);
 	count_locked(mr->owner, mr, 1);
 	spin_unlock_bh(&owner_lock);
 	kfree(spare);
+	/* Pairs with rds_ib_owner_get(): the key is in the table before the MR is ready. */
+	smp_wmb();
+	refcount_set(&mr->holds, 1);
 }
 
 /**
  * rds_ib_owner_release - take a region from its socket, and put it
- * @mr: the MR; it passes to its pool
+ * @mr: an MR whose last hold has just gone; it passes to its pool
  * @urgent: skip the grace
- *
- * A close sees both steps or neither, and so cannot miss the key.
  *
  * Context: Process or softirq. Takes the owner lock and the pool's.
  */
@@ -140,42 +142,47 @@ void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent)
 	bool last;
 
 	spin_lock_bh(&owner_lock);
-	list_del(&mr->owner_node);
 	count_locked(owner, mr, -1);
-	rds_ib_mr_put(mr, urgent);
-	last = list_empty(&owner->regions);
+	last = !owner->regions;
 	if (last) {
 		hash_del(&owner->hash_node);
 		list_del(&owner->node);
 	}
 	spin_unlock_bh(&owner_lock);
+	rds_ib_mr_put(mr, urgent);
 	if (last) {
 		sock_put(owner->sk);
 		kfree(owner);
 	}
 }
 
-/**
- * rds_ib_owners_revoke_closed - revoke the regions that have outlived their sockets
- *
- * The socket layer does not say which socket is closing, and any may leave a
- * region behind: in a message, or with a receive path that has just looked its
- * key up. So this tests a flag of every owner. It visits no open one's regions.
- *
- * Context: Process. Takes the owner lock and the pools'.
- */
-void rds_ib_owners_revoke_closed(void)
+/* Drop a hold on an MR. Context: As for rds_ib_owner_release(). */
+void rds_ib_owner_put(struct rds_ib_mr *mr)
 {
-	struct rds_ib_owner *owner, *next;
+	if (refcount_dec_and_test(&mr->holds))
+		rds_ib_owner_release(mr, false);
+}
+
+/**
+ * rds_ib_owner_get - hold the MR of a key that a socket has
+ * @key: any value
+ *
+ * Context: As for rds_ib_owner_release().
+ * Return: the MR, for rds_ib_owner_put(); or NULL.
+ */
+struct rds_ib_mr *rds_ib_owner_get(u32 key)
+{
 	struct rds_ib_mr *mr;
 
-	spin_lock_bh(&owner_lock);
-	list_for_each_entry_safe(owner, next, &open_owners, node) {
-		if (!sock_flag(owner->sk, SOCK_DEAD))
-			continue;
-		list_del_init(&owner->node);
-		list_for_each_entry(mr, &owner->regions, owner_node)
-			rds_ib_mr_revoke(mr, false);
-	}
-	spin_unlock_bh(&owner_lock);
+	rcu_read_lock();
+	mr = rds_ib_key_find(key);
+	if (mr && !refcount_inc_not_zero(&mr->holds))
+		mr = NULL;
+	rcu_read_unlock();
+	/* Pairs with rds_ib_owner_add(). The MR may have come back under another key. */
+	smp_rmb();
+	if (!mr || mr->key == key)
+		return mr;
+	rds_ib_owner_put(mr);
+	return NULL;
 }

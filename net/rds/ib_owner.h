@@ -14,6 +14,7 @@ int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *p
 struct rds_ib_owner *rds_ib_owner_alloc(void);
 void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare);
 void rds_ib_owner_release(struct rds_ib_mr *mr, bool urgent);
-void rds_ib_owners_revoke_closed(void);
+struct rds_ib_mr *rds_ib_owner_get(u32 key);
+void rds_ib_owner_put(struct rds_ib_mr *mr);
 
 #endif

@@ -18,8 +18,6 @@
 
 /* Most that released MRs of one pool keep pinned before registration has to flush */
 #define MAX_STALE_PAGES		(SZ_32M / PAGE_SIZE)
-/* An MR has 256 keys. With this many taking turns, fresh ones do not run out. */
-#define ROTATION		512U
 #define TRIM_INTERVAL		(2 * HZ)
 
 static struct rds_ib_mr *first_locked(struct rds_ib_pool *pool, enum rds_ib_mr_state state)
@@ -195,7 +193,7 @@ void rds_ib_pool_trim(struct rds_ib_pool *pool)
 {
 	spin_lock_bh(&pool->lock);
 	if (pool->active)
-		pool->unneeded -= min(pool->unneeded, ROTATION);
+		pool->unneeded -= min(pool->unneeded, pool->spares);
 	drop_clean_locked(pool, pool->unneeded);
 	pool->unneeded = pool->counts[RDS_IB_MR_CLEAN];
 	pool->active = false;
@@ -216,12 +214,24 @@ static void hand_out_locked(struct rds_ib_mr *mr, unsigned int nr_pages)
 	pool->active = true;
 }
 
+static bool at_limit_locked(const struct rds_ib_pool *pool)
+{
+	return pool->total - pool->counts[RDS_IB_MR_CLEAN] - pool->counts[RDS_IB_MR_DROP] >=
+	       pool->limit;
+}
+
+static bool may_grow_locked(const struct rds_ib_pool *pool)
+{
+	return pool->total < pool->limit + pool->spares;
+}
+
 static struct rds_ib_mr *reuse(struct rds_ib_pool *pool, unsigned int nr_pages)
 {
 	struct rds_ib_mr *mr = NULL;
 
 	spin_lock_bh(&pool->lock);
-	if (pool->counts[RDS_IB_MR_CLEAN] >= ROTATION || pool->total >= pool->limit)
+	if (!at_limit_locked(pool) &&
+	    (pool->counts[RDS_IB_MR_CLEAN] >= pool->spares || !may_grow_locked(pool)))
 		mr = first_locked(pool, RDS_IB_MR_CLEAN);
 	if (mr) {
 		hand_out_locked(mr, nr_pages);
@@ -243,7 +253,7 @@ static struct rds_ib_mr *grow(struct rds_ib_pool *pool, unsigned int nr_pages)
 	INIT_LIST_HEAD(&mr->node);
 
 	spin_lock_bh(&pool->lock);
-	room = pool->total < pool->limit;
+	room = !at_limit_locked(pool) && may_grow_locked(pool);
 	if (room) {
 		kref_get(&pool->dev->kref);
 		pool->total++;
@@ -379,6 +389,7 @@ static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 lim
 	pool->dev = dev;
 	pool->id = id;
 	pool->limit = limit;
+	pool->spares = RDS_IB_ROTATION;
 	/* One more, for a region that does not start with a page */
 	pool->max_pages = min_t(u32, DIV_ROUND_UP(bytes, PAGE_SIZE) + 1, dev->limits.mr_pages);
 	spin_lock_init(&pool->lock);
@@ -390,7 +401,7 @@ static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 lim
 /* Set up a new device's pools, empty. An eighth of its MRs is left to others. Context: Any. */
 void rds_ib_pools_init(struct rds_ib_device *dev)
 {
-	u32 eighth = dev->ib->attrs.max_mr / 8;
+	u32 eighth = (dev->ib->attrs.max_mr - RDS_IB_POOLS * RDS_IB_ROTATION) / 8;
 
 	init_pool(dev, RDS_IB_POOL_8K, min(rds_ib_config.mr_8k_pool_size, 6 * eighth), SZ_8K);
 	init_pool(dev, RDS_IB_POOL_1M, min(rds_ib_config.mr_1m_pool_size, eighth), SZ_1M);

@@ -4,6 +4,14 @@
 
 #include "ib_mr.h"
 
+/*
+ * An MR has 256 keys. With this many taking turns, fresh ones do not run out. So a pool
+ * may have as many spare MRs beyond its limit.
+ */
+#define RDS_IB_ROTATION		512U
+/* What the spares of both pools take, and as much again for regions and other users */
+#define RDS_IB_LEAST_MRS	(4 * RDS_IB_ROTATION)
+
 enum rds_ib_pool_id {
 	RDS_IB_POOL_8K,
 	RDS_IB_POOL_1M,
@@ -13,8 +21,10 @@ enum rds_ib_pool_id {
 struct rds_ib_pool {
 	struct rds_ib_device *dev;
 	enum rds_ib_pool_id id;
-	u32 limit;			/* of MRs in all states */
+	u32 limit;			/* of regions: MRs that are neither clean nor dropped */
 	u32 max_pages;			/* of one MR */
+	u32 spares;			/* clean MRs that take turns, besides those */
+	u32 kept;			/* regions that ib_retry.c holds; under its lock */
 
 	spinlock_t lock;		/* guards this group; taken with BHs off */
 	struct list_head lists[RDS_IB_MR_STATES];

@@ -64,7 +64,7 @@ static unsigned int try_both(struct rds_ib_device *dev, const struct rds_ib_addr
 
 /**
  * rds_ib_probe_atomics - find out by trying
- * @dev: the device, entered
+ * @dev: a device that advertises atomics, entered
  * @addr: one of its addresses
  *
  * Context: Process; sleeps. Not in a CM handler.
@@ -76,8 +76,6 @@ unsigned int rds_ib_probe_atomics(struct rds_ib_device *dev, const struct rds_ib
 	struct scatterlist sg;
 	struct page *page;
 
-	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
-		return RDS_IB_ATOMICS_KNOWN;
 	page = alloc_page(GFP_KERNEL | __GFP_ZERO);
 	if (!page)
 		return 0;

@@ -121,11 +121,30 @@ static struct rds_header receipt_request(u64 seq)
 	};
 }
 
+/* Stock acks only messages. So it gets an empty duplicate, for a port that nobody can bind. */
+static struct rds_header stock_probe(u64 seq)
+{
+	struct rds_header hdr = receipt_request(seq);
+
+	hdr.h_flags |= RDS_FLAG_RETRANSMITTED;
+	hdr.h_sport = cpu_to_be16(RDS_FLAG_PROBE_PORT);
+	hdr.h_dport = hdr.h_sport;
+	return hdr;
+}
+
 static void post_probe(struct rds_ib_endpoint *ep)
 {
-	struct rds_header hdr = receipt_request(ep->tx.sent_seq);
+	struct rds_ib_tx *tx = &ep->tx;
+	struct rds_header hdr = (ep->fast ? receipt_request : stock_probe)(tx->sent_seq);
 
-	ep->tx.probe_due = !post_control(ep, &hdr);
+	tx->probe_due = !post_control(ep, &hdr);
+	tx->watch.probe_end = tx->sq.ring.tail;
+}
+
+/* For stock a probe is a message, and cannot stand between the pieces of another. */
+static bool probe_comes_next(const struct rds_ib_endpoint *ep)
+{
+	return ep->tx.probe_due && (ep->fast || (!ep->tx.mid_message && !ep->tx.map_offset));
 }
 
 static void post_query(struct rds_ib_endpoint *ep)
@@ -249,10 +268,10 @@ static bool keys_ready(struct rds_ib_endpoint *ep, u64 ticket)
 
 	if (ticket <= tx->registered)
 		return true;
-	tx->registered = max(tx->registered, rds_ib_frmr_settled());
+	tx->registered = max(tx->registered, rds_ib_frmr_settled(ep->dev));
 	if (ticket > tx->registered && rds_ib_sq_claim_regs(&tx->sq, ep->dev))
 		tx->registered = tx->sq.regs.first + tx->sq.regs.count - 1;
-	if (ticket <= tx->registered || rds_ib_frmr_await(&tx->waiter, ticket))
+	if (ticket <= tx->registered || rds_ib_frmr_await(ep->dev, &tx->waiter, ticket))
 		return true;
 	rds_ib_count(tx_key_waits);
 	return false;
@@ -399,12 +418,12 @@ static void post_all(struct rds_ib_endpoint *ep, bool release)
 
 	if (!tx->hello_due || post_hello(ep)) {
 		/* First, or a long queue could keep it from the credits and the room. */
-		if (tx->verdict_due)
+		if (tx->verdict_due && keys_ready(ep, tx->verdict_ticket))
 			post_verdict(ep);
 		post_data(ep, release || control_due(tx));
 		if (tx->query == RDS_IB_QUERY_DUE)
 			post_query(ep);
-		if (tx->probe_due)
+		if (probe_comes_next(ep))
 			post_probe(ep);
 		else if (control_due(tx))
 			post_control(ep, &(struct rds_header){});

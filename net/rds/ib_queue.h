@@ -23,6 +23,7 @@ struct rds_ib_entry {
 	bool skipped:1;			/* nothing more of it is sent */
 	bool was_sent:1;		/* the peer may have it */
 	bool check_key:1;		/* ask the peer before its operation is posted again */
+	bool was_refused:1;		/* a second refusal is final */
 
 	/* Its operations on the present QP */
 	bool running:1;			/* they are mapped, and a cancel waits for them */

@@ -6,6 +6,9 @@
  * posted as room appears. One place is always left for the frame behind it.
  * An operation that cannot be done is reported once, and its message dropped.
  *
+ * On a slow link a long operation keeps frames out for so long that one side gives
+ * up on the other. So one that is posted again goes in slices, with probes between.
+ *
  * The caller of everything but the sinks' set-up holds the send lock.
  */
 #include "ib_notify.h"
@@ -16,6 +19,8 @@
 #define MOST_RUNNING_BYTES	SZ_4M
 /* A mapping that fails for so long is too large for the bounce buffers. */
 #define MAP_PATIENCE		(10 * HZ)
+/* A slice of a READ into a sink. Other work requests are that short anyway. */
+#define SLICE_SEGMENTS		16
 
 /* rds_ib_sinks_free() undoes this, failed or not. Context: Process; may sleep. */
 int rds_ib_sinks_alloc(struct rds_ib_ops *ops, struct rds_ib_device *dev)
@@ -150,6 +155,7 @@ bool rds_ib_ops_start(struct rds_ib_endpoint *ep, struct rds_ib_entry *entry)
 	count_running(ops, entry, 1);
 	ops->local = (struct rds_ib_cursor){ .sg = op->op_sg, .left = op->op_bytes };
 	ops->remote_addr = op->op_remote_addr;
+	ops->sliced = entry->ops == RDS_IB_OPS_MAY_HAVE_RUN;
 	if (op->op_write)
 		this_cpu_add(rds_stats.s_send_rdma_bytes, op->op_bytes);
 	else
@@ -221,7 +227,8 @@ static void add_write(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
 static bool map_sink(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op, struct ib_mr *sink)
 {
 	const struct rds_ib_cursor *local = &ep->tx.ops.local;
-	u32 segments = min_t(u32, op->op_count - (local->sg - op->op_sg), ep->dev->limits.mr_pages);
+	u32 most = min(ep->dev->limits.mr_pages, ep->tx.ops.sliced ? SLICE_SEGMENTS : U32_MAX);
+	u32 segments = min_t(u32, op->op_count - (local->sg - op->op_sg), most);
 	unsigned int offset = local->offset;
 
 	ib_update_fast_reg_key(sink, (u8)ib_inc_rkey(sink->rkey));
@@ -262,6 +269,7 @@ bool rds_ib_rdma_post(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
 
 	while (tx->ops.local.left) {
 		if (rds_ib_sq_room(&tx->sq) < 2 + needs_sink ||
+		    (tx->ops.sliced && tx->probe_due) ||
 		    (!op->op_write && !rds_ib_sq_may_read(&tx->sq)) ||
 		    (needs_sink && !rds_ib_ring_room(&tx->ops.sink_ring)))
 			return false;
@@ -271,6 +279,7 @@ bool rds_ib_rdma_post(struct rds_ib_endpoint *ep, const struct rm_rdma_op *op)
 			add_read_into_sink(ep, op);
 		else
 			add_scattered(ep, op, IB_WR_RDMA_READ, ep->dev->limits.read_sge);
+		tx->probe_due |= tx->ops.sliced && tx->ops.local.left;
 	}
 	return true;
 }

@@ -25,6 +25,7 @@ struct rds_ib_ops {
 	/* The operation being posted */
 	struct rds_ib_cursor local;
 	u64 remote_addr;
+	bool sliced;			/* each of its work requests is followed by a probe */
 
 	/* iWARP only: MRs for READs to land in */
 	struct rds_ib_ring sink_ring;

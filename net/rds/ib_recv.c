@@ -151,6 +151,17 @@ static void acknowledge(struct rds_ib_endpoint *ep, struct frame *frame,
 	}
 }
 
+static void notice_restart(struct rds_ib_conn *ic, const struct frame *frame,
+			   const struct rds_header *hdr, u32 piece)
+{
+	u32 len = min(piece, RDS_IB_FIRST_BYTES);
+	u8 bytes[RDS_IB_FIRST_BYTES];
+
+	rds_ib_buffer_read(frame->buffer, frame->at, bytes, len);
+	if (rds_ib_shows_restart(&ic->firsts, hdr, bytes, len, ic->path->cp_next_rx_seq))
+		ic->path->cp_next_rx_seq = 0;
+}
+
 static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct frame *frame,
 					  const struct rds_header *hdr,
 					  const struct rds_ib_record *record)
@@ -160,6 +171,8 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 
 	if (!record->offset) {
 		frame->starts_message = true;
+		if (!ep->fast && rds_ib_is_first(hdr))
+			notice_restart(ep->conn, frame, hdr, record->len);
 		rx->inc = rds_ib_inc_alloc(ep->conn->path, hdr, frame->arrival);
 	}
 	inc = rx->inc;
@@ -173,7 +186,7 @@ static enum rds_ib_reason take_data_piece(struct rds_ib_endpoint *ep, struct fra
 		acknowledge(ep, frame, &inc->core.i_hdr);
 		rx->inc = NULL;
 		WRITE_ONCE(rx->more_coming, frame->at + record->len < frame->len);
-		rds_ib_region_take_use(&inc->core.i_hdr);
+		rds_ib_region_take_use(ep, &inc->core.i_hdr);
 		rds_ib_inc_deliver(inc);
 	}
 	return RDS_IB_OK;
@@ -320,7 +333,7 @@ static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 			.arrival = local_clock(),
 		};
 
-		WRITE_ONCE(ep->rx.has_frames, true);
+		WRITE_ONCE(ep->rx.frames, ep->rx.frames + 1);
 		reason = receive(ep, &frame);
 	}
 	if (reason) {
@@ -338,6 +351,7 @@ void rds_ib_recv_init(struct rds_ib_endpoint *ep)
 	mutex_init(&ep->rx.lock);
 	INIT_DELAYED_WORK(&ep->rx.retry, retry_worker);
 	INIT_DELAYED_WORK(&ep->rx.shrink, shrink_worker);
+	rds_ib_retries_init(&ep->rx.retries);
 }
 
 /**
@@ -421,6 +435,7 @@ void rds_ib_recv_close(struct rds_ib_endpoint *ep)
 void rds_ib_recv_free(struct rds_ib_endpoint *ep)
 {
 	rds_ib_cq_close(&ep->rx.rq.cq);
+	rds_ib_retries_end(&ep->rx.retries);
 	if (ep->rx.inc)
 		rds_inc_put(&ep->rx.inc->core);
 	rds_ib_rq_free(&ep->rx.rq);

@@ -2,6 +2,7 @@
 #ifndef _RDS_IB_RECV_H
 #define _RDS_IB_RECV_H
 
+#include "ib_retry.h"
 #include "ib_rq.h"
 
 struct rds_ib_endpoint;
@@ -16,11 +17,12 @@ struct rds_ib_rx {
 	struct rds_ib_rq rq;
 	struct delayed_work retry;
 	struct delayed_work shrink;
+	struct rds_ib_retries retries;	/* under a lock of its own */
 
 	/* The completion handler's */
 	bool deaf;			/* a frame was lost or bad, so the rest mean nothing */
-	bool has_frames;		/* one has come; the deadline reads it */
 	bool more_coming;		/* behind the message being delivered; senders read it */
+	u32 frames;			/* that have come; the deadline and the watch read it */
 	struct rds_ib_parser parser;
 	struct rds_ib_inc *inc;		/* being reassembled */
 	u64 peer_ack;

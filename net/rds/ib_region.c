@@ -2,18 +2,22 @@
 /*
  * Memory regions as the socket layer asks for them, and when their keys die.
  *
- * The socket layer calls free_mr only when no message refers to the region any
- * more, which a dead link can put off for ever. So a key is revoked without
- * waiting for that when its one use is over, and when its socket is closed.
+ * RDS_FREE_MR and a close can kill a key only if they lead to free_mr, for which
+ * the socket's hold on the region must be the last. So messages lose theirs in
+ * ib_detach.c, and the receive path acts on a key's use before the socket layer
+ * would take one.
  */
+#include <net/ipv6.h>
+
 #include "ib_config.h"
-#include "ib_conn.h"
+#include "ib_detach.h"
 #include "ib_device.h"
+#include "ib_endpoint.h"
 #include "ib_flush.h"
 #include "ib_key.h"
 #include "ib_owner.h"
 #include "ib_region.h"
-#include "ib_wire.h"
+#include "ib_stats.h"
 
 static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,
 				      struct scatterlist *sg, u32 nr_pages, u32 offset, u32 len)
@@ -44,6 +48,11 @@ static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection
 		mr = ERR_PTR(ret);
 	else
 		mr = rds_ib_mr_register(dev, &addr, backend, sg, nr_pages, offset, len);
+	/* No message will take the REG_MR along soon, and the key may go some other way. */
+	if (!IS_ERR(mr) && backend->settle && !rds_ib_conn_is_prompt(rds_ib_conn_of(conn))) {
+		rds_ib_count(mr_sleeps);
+		backend->settle(mr);
+	}
 	rds_ib_device_leave(dev);
 	return mr;
 }
@@ -81,61 +90,63 @@ void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_s
 	}
 	mr->use_once = request->r_use_once;
 	mr->invalidate_on_use = request->r_invalidate;
-	/* Pairs with rds_ib_mr_sync_lasting(). */
-	smp_store_release(&mr->lasting_key, mr->use_once ? 0 : mr->key);
+	mr->port = rs->rs_bound_port;
+	mr->freed = false;
+	rds_ib_detach_begin();
 	rds_ib_owner_add(mr, &rs->rs_sk, spare);
 	*key = mr->key;
 	return mr;
 }
 
-/* Another transport's receive path can name our keys too, with BHs off. */
-static bool may_sleep(void)
-{
-	return in_task() && !in_softirq();
-}
-
-/**
- * rds_ib_sync_mr - the transport's sync_mr
- * @handle: the region
- * @direction: DMA_FROM_DEVICE means that a peer's operation on it is over, and
- *	that the message which says so is about to be delivered
- *
- * Context: sendmsg, a receive completion, or softirq. Sleeps in the first two
- * if the region is use-once and asks to be invalidated.
- */
+/* The transport's sync_mr. Context: sendmsg, a receive completion, or softirq. */
 void rds_ib_sync_mr(void *handle, int direction)
 {
-	struct rds_ib_mr *mr = handle;
+	rds_ib_mr_sync(handle, direction);
+}
 
-	rds_ib_mr_sync(mr, direction);
-	if (direction != DMA_FROM_DEVICE || !mr->use_once)
-		return;
-	rds_ib_mr_revoke(mr, mr->invalidate_on_use);
-	if (mr->invalidate_on_use && may_sleep())
+/* The peer's operation on this region is over, though stock may still retry a READ. */
+static void end_use(struct rds_ib_endpoint *ep, struct rds_ib_mr *mr)
+{
+	rds_ib_mr_sync(mr, DMA_FROM_DEVICE);
+	if (mr->use_once && mr->invalidate_on_use) {
+		rds_ib_mr_revoke(mr, true);
 		rds_ib_pool_flush_urgent(mr->pool);
+	} else if (!ep->fast) {
+		rds_ib_retry_keep(&ep->rx.retries, mr, ep->rx.frames);
+	} else if (mr->use_once) {
+		rds_ib_mr_revoke(mr, false);
+	}
 }
 
 /**
- * rds_ib_region_take_use - act on a message's news of an operation, if its key lasts
- * @hdr: of a message that is delivered next; the news is then removed
+ * rds_ib_region_take_use - act on a message's news of an operation
+ * @ep: the endpoint that has brought it
+ * @hdr: of the message, which is delivered next
  *
- * The socket layer would only call sync_mr, but would hold the region meanwhile.
- * An RDS_FREE_MR on another CPU would then return with the key alive.
+ * The news is left in the header only for a use-once key, which the socket layer must
+ * forget. Such a key is used up by a message to its own socket, and by no other.
  *
  * Extensions that are not about keys are removed as well. A socket layer that does
  * not know one would read its body as further extensions.
  *
- * Context: A receive completion.
+ * Context: A receive completion. Sleeps if a use-once key asks to be invalidated.
  */
-void rds_ib_region_take_use(struct rds_header *hdr)
+void rds_ib_region_take_use(struct rds_ib_endpoint *ep, struct rds_header *hdr)
 {
 	struct rds_ib_extensions ext;
+	struct rds_ib_mr *mr;
 
 	if (!hdr->h_exthdr[0])
 		return;
 	ext = rds_ib_extensions_read(hdr);
-	if (ext.follows_op && rds_ib_mr_sync_lasting(ext.op_key))
-		ext.follows_op = false;
+	mr = ext.follows_op ? rds_ib_owner_get(ext.op_key) : NULL;
+	ext.follows_op = mr && mr->use_once && mr->port == hdr->h_dport &&
+			 ipv6_addr_equal(&mr->addr.ip, &ep->conn->local);
+	if (mr) {
+		if (ext.follows_op || !mr->use_once)
+			end_use(ep, mr);
+		rds_ib_owner_put(mr);
+	}
 	rds_ib_extensions_write(&ext, hdr);
 }
 
@@ -146,6 +157,7 @@ void rds_ib_region_take_use(struct rds_header *hdr)
  *
  * Only a system call waits for that. A kernel thread may be the very one that
  * a registration needs in order to settle, and has no application to answer to.
+ * Another transport's receive path can name our keys too, with BHs off.
  *
  * Context: Process or softirq.
  */
@@ -153,13 +165,17 @@ void rds_ib_free_mr(void *handle, int invalidate)
 {
 	struct rds_ib_mr *mr = handle;
 	struct rds_ib_pool *pool = mr->pool;
-	bool wait = invalidate && may_sleep() && !(current->flags & PF_KTHREAD);
+	bool wait = invalidate && in_task() && !in_softirq() && !(current->flags & PF_KTHREAD);
 
 	if (wait)
 		kref_get(&pool->dev->kref);
-	WRITE_ONCE(mr->lasting_key, 0);
 	rds_ib_key_return(mr);
-	rds_ib_owner_release(mr, invalidate);
+	if (refcount_dec_if_one(&mr->holds)) {
+		rds_ib_owner_release(mr, invalidate);
+	} else {
+		rds_ib_retry_free(mr, invalidate);
+		rds_ib_owner_put(mr);
+	}
 	if (wait) {
 		rds_ib_pool_flush_urgent(pool);
 		rds_ib_device_put(pool->dev);
@@ -177,7 +193,7 @@ void rds_ib_flush_mrs(void)
 {
 	struct rds_ib_device *dev;
 
-	rds_ib_owners_revoke_closed();
+	rds_ib_retry_revoke_unwanted();
 	rds_ib_for_each_device(dev)
 		for (int id = 0; id < RDS_IB_POOLS; id++)
 			rds_ib_pool_flush(&dev->pools[id]);

@@ -11,6 +11,8 @@ void rds_ib_sync_mr(void *handle, int direction);
 void rds_ib_free_mr(void *handle, int invalidate);
 void rds_ib_flush_mrs(void);
 
-void rds_ib_region_take_use(struct rds_header *hdr);
+struct rds_ib_endpoint;
+
+void rds_ib_region_take_use(struct rds_ib_endpoint *ep, struct rds_header *hdr);
 
 #endif

@@ -69,8 +69,13 @@ void rds_ib_resume_take_queue(struct rds_ib_endpoint *ep)
 	swap(*queue, ic->queue);
 	tx->has_queue = true;
 	tx->sq.mark.entries = queue->next;
-	for (u32 count = queue->ring.head; count != queue->ring.tail; count++)
-		tx->backlog += rds_ib_weight(rds_ib_entry_at(queue, count)->rm);
+	for (u32 count = queue->ring.head; count != queue->ring.tail; count++) {
+		struct rds_ib_entry *entry = rds_ib_entry_at(queue, count);
+
+		tx->backlog += rds_ib_weight(entry->rm);
+		/* Its ticket may be one of another device. */
+		entry->ticket = rds_ib_frmr_issued(ep->dev);
+	}
 	if (tx->has_met)
 		resume(ep);
 }
@@ -134,6 +139,11 @@ static bool suspend_ops(struct rds_ib_tx *tx, u32 count, bool repeatable)
 {
 	struct rds_ib_entry *entry = rds_ib_entry_at(&tx->queue, count);
 
+	/* A key that was passed outside RDS can overtake its registration. The verdict tells. */
+	if (entry->status == RDS_RDMA_REMOTE_ERROR && repeatable && !entry->was_refused) {
+		entry->was_refused = true;
+		entry->status = RDS_RDMA_SUCCESS;
+	}
 	if (entry->status || (tx->ops_known && precedes(count, tx->ops_done))) {
 		rds_ib_notify(entry, entry->status);
 		return !entry->status;
@@ -170,17 +180,6 @@ static void suspend_entry(struct rds_ib_endpoint *ep, u32 count, bool repeatable
 		rds_ib_retire_unacked(ep, entry);
 }
 
-/* Stock cannot be asked for an ack, so these may be hours old. Its device has had them. */
-static void forget_sent_orphans(struct rds_ib_queue *queue)
-{
-	for (u32 count = queue->ring.head; count != queue->retired; count++) {
-		struct rds_ib_entry *entry = rds_ib_entry_at(queue, count);
-
-		if (entry->rm && rds_ib_left_socket(entry->rm))
-			rds_ib_queue_put(queue, entry);
-	}
-}
-
 static void suspend_locked(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_queue *queue = &ep->tx.queue;
@@ -190,8 +189,6 @@ static void suspend_locked(struct rds_ib_endpoint *ep)
 	u32 repeatable;
 
 	rds_ib_retire(ep);
-	if (!ep->fast)
-		forget_sent_orphans(queue);
 	repeatable = first_repeatable(ep, end);
 	for (u32 count = queue->retired; count != end; count++)
 		suspend_entry(ep, count, !precedes(count, repeatable));

@@ -134,10 +134,15 @@ static int connect_by_cm(struct rds_ib_selfqp *self, const struct rds_ib_address
 
 static int connect_qp(struct rds_ib_selfqp *self, const struct rds_ib_address *addr)
 {
-	const struct ib_gid_attr *gid = rds_ib_address_gid(addr, self->dev->ib);
+	struct ib_device *ib = self->dev->ib;
+	const struct ib_gid_attr *gid = NULL;
 	int ret;
 
-	if (!gid)
+	if (addr)
+		gid = rds_ib_address_gid(addr, ib);
+	else if (!self->dev->iwarp)
+		gid = rdma_get_gid_attr(ib, rdma_start_port(ib), 0);
+	if (IS_ERR_OR_NULL(gid))
 		return -EADDRNOTAVAIL;
 	ret = self->dev->iwarp ? connect_by_cm(self, addr) : connect_directly(self, gid);
 	rdma_put_gid_attr(gid);
@@ -147,7 +152,7 @@ static int connect_qp(struct rds_ib_selfqp *self, const struct rds_ib_address *a
 /**
  * rds_ib_selfqp_create - make a QP that is connected within a device
  * @dev: the device
- * @addr: one of its addresses
+ * @addr: one of its addresses; or NULL for its first GID, which need not carry packets
  *
  * Context: Process; sleeps. Not in a CM handler.
  * Return: the QP, ready to send, or an ERR_PTR.
@@ -242,7 +247,7 @@ void rds_ib_selfqp_destroy(struct rds_ib_selfqp *self)
 /**
  * rds_ib_selfqp_run_once - run a chain that may well fail, on a throwaway QP
  * @dev: the device
- * @addr: one of its addresses
+ * @addr: as for rds_ib_selfqp_create()
  * @first: the chain; none of it runs any more on return
  *
  * Context: Process; sleeps. Not in a CM handler.

@@ -139,7 +139,7 @@ static void regs_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	if (wc->status != IB_WC_SUCCESS) {
 		fail_locked(ep, wc->status);
 	} else if (index == RDS_IB_MR_LAST && !tx->failed) {
-		rds_ib_frmr_complete(&tx->sq.regs);
+		rds_ib_frmr_complete(ep->dev, &tx->sq.regs);
 		tx->sq.regs_posted = 0;
 		/* Otherwise the completion of what is behind them will. */
 		if (rds_ib_sq_idle(&tx->sq))
@@ -164,13 +164,16 @@ static enum rds_ib_reason take_verdict(struct rds_ib_tx *tx, enum rds_ib_verdict
 	return RDS_IB_OK;
 }
 
-static enum rds_ib_reason hear(struct rds_ib_tx *tx, const struct rds_ib_news *news)
+static enum rds_ib_reason hear(struct rds_ib_endpoint *ep, const struct rds_ib_news *news)
 {
+	struct rds_ib_tx *tx = &ep->tx;
+
 	tx->peer_full = news->peer_full;
 	tx->probed |= news->probed;
-	tx->watch.heard = true;
-	if (news->verdict_due)
+	if (news->verdict_due) {
 		tx->verdict_due = news->verdict_due;
+		tx->verdict_ticket = rds_ib_frmr_issued(ep->dev);
+	}
 	if (!rds_ib_credits_add(&tx->credits, news->credits))
 		return RDS_IB_BAD_CREDIT;
 	return news->verdict ? take_verdict(tx, news->verdict) : RDS_IB_OK;
@@ -190,7 +193,7 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 	enum rds_ib_reason reason;
 
 	mutex_lock(&tx->lock);
-	reason = news->from_peer ? hear(tx, news) : RDS_IB_OK;
+	reason = news->from_peer ? hear(ep, news) : RDS_IB_OK;
 	rds_ib_credits_owe(&tx->credits, news->posted, news->window);
 	tx->full = news->full;
 	tx->ack_wanted = max(tx->ack_wanted, news->ack_wanted);
@@ -201,6 +204,16 @@ enum rds_ib_reason rds_ib_send_news(struct rds_ib_endpoint *ep, const struct rds
 		rds_ib_linger_start(&tx->linger, tx->answers);
 	mutex_unlock(&tx->lock);
 	return reason;
+}
+
+/* Would a new message be posted within a round trip? A hint, read without the lock. */
+bool rds_ib_send_is_prompt(const struct rds_ib_tx *tx)
+{
+	if (!READ_ONCE(tx->open) || READ_ONCE(tx->peer_full))
+		return false;
+	if (data_race(rds_ib_sq_idle(&tx->sq) && (tx->in_burst || !rds_ib_pump_has_work(tx))))
+		return true;
+	return rds_ib_linger_is_moving(&tx->linger);
 }
 
 /* Make the zeroed sending half of a new endpoint safe to close. Context: Any. */
@@ -257,7 +270,8 @@ void rds_ib_send_close(struct rds_ib_endpoint *ep)
 	ep->tx.open = false;
 	rds_ib_linger_close(&ep->tx.linger);
 	mutex_unlock(&ep->tx.lock);
-	rds_ib_frmr_forget(&ep->tx.waiter);
+	if (ep->dev)
+		rds_ib_frmr_forget(ep->dev, &ep->tx.waiter);
 }
 
 /* Without the lock: the queue is closed, so its slots and its tail stand still. */
@@ -293,7 +307,7 @@ void rds_ib_send_drain(struct rds_ib_endpoint *ep)
 	rds_ib_retire(ep);
 	mutex_unlock(&ep->tx.lock);
 	if (ep->tx.sq.regs.count)
-		rds_ib_frmr_replay(&ep->tx.sq.regs);
+		rds_ib_frmr_replay(ep->dev, &ep->tx.sq.regs);
 }
 
 /* Give the queue back to the connection, once the QP and the receiving half are gone. May sleep. */

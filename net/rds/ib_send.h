@@ -51,6 +51,7 @@ struct rds_ib_tx {
 	u64 peer_received;		/* the last message that it names */
 	enum rds_ib_query_state query;
 	enum rds_ib_verdict verdict_due;	/* for a question of the peer's */
+	u64 verdict_ticket;		/* the registrations that must come before it */
 
 	struct rds_ib_queue queue;
 	u64 backlog;			/* bytes that the waiting entries will move */
@@ -129,6 +130,7 @@ static inline u32 rds_ib_weight(const struct rds_message *rm)
 	       (rm->rdma.op_active ? rm->rdma.op_bytes : 0);
 }
 
+bool rds_ib_send_is_prompt(const struct rds_ib_tx *tx);
 void rds_ib_send_init(struct rds_ib_endpoint *ep);
 int rds_ib_send_alloc(struct rds_ib_endpoint *ep);
 void rds_ib_send_open(struct rds_ib_endpoint *ep, u32 peer_chunks);

@@ -4,6 +4,7 @@
  *
  * An idle peer is probed, so that its death is noticed. One connection does that
  * for all to the same address, and the others join in only if it gets no answer.
+ * Stock does not watch its own send queues, so there each connection is probed.
  *
  * The socket layer would redial every connection for ever. Here one that has
  * nothing to send goes to sleep, and those that a peer refuses take turns.
@@ -102,16 +103,22 @@ void rds_ib_supervise_connected(struct rds_ib_conn *ic)
 	atomic_inc(&ic->host->connects);
 }
 
-static void probe_if_quiet(struct rds_ib_endpoint *ep)
+static bool takes_probe(struct rds_ib_peer *peer)
 {
-	struct rds_ib_peer *peer = ep->conn->host;
 	unsigned long heard_at = READ_ONCE(peer->heard_at);
 
 	if (rds_ib_is_within(heard_at, PROBE_ONE) ||
 	    (rds_ib_is_within(heard_at, PROBE_ALL) && rds_ib_is_within(peer->probed_at, PROBE_ONE)))
-		return;
+		return false;
 	peer->probed_at = jiffies;
-	rds_ib_watch_ask(ep);
+	return true;
+}
+
+static void probe_if_quiet(struct rds_ib_endpoint *ep)
+{
+	if (ep->fast ? takes_probe(ep->conn->host) :
+		       !rds_ib_is_within(READ_ONCE(ep->tx.watch.heard_at), PROBE_ONE))
+		rds_ib_watch_ask(ep);
 }
 
 static bool takes_turn(struct rds_ib_conn *ic, u32 round)

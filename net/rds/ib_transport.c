@@ -11,6 +11,7 @@
 #include "ib_compat.h"
 #include "ib_config.h"
 #include "ib_debugfs.h"
+#include "ib_detach.h"
 #include "ib_inc.h"
 #include "ib_info.h"
 #include "ib_key.h"
@@ -39,9 +40,13 @@ static int nothing_to_receive(struct rds_conn_path *path)
 	return 0;
 }
 
+/* This is also the one call that follows the queueing of a message, whatever the path's state. */
 static bool is_unloading(struct rds_connection *conn)
 {
-	return READ_ONCE(unloading);
+	if (READ_ONCE(unloading))
+		return true;
+	rds_ib_detach_queued(conn->c_path);
+	return false;
 }
 
 static u8 lane_of_tos(u8 tos)
@@ -178,7 +183,6 @@ static void stop_services(void)
 	 */
 	rds_ib_flush_mrs();
 	ib_unregister_client(&client);
-	rds_ib_frmr_exit();
 	rds_ib_keys_exit();
 	rds_ib_incs_exit();
 	rds_ib_config_exit();

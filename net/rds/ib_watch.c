@@ -6,8 +6,8 @@
  * it has not acked, a mapping to try again, a send queue that stands still, and
  * memory for a load that is over.
  *
- * Stock holds a sender off by an empty receive queue, for as long as it likes, and
- * answers nothing but messages. So only the device can give up on a stock peer.
+ * Stock holds a sender off by an empty receive queue, for as long as it likes. So
+ * its silence counts only once its device has taken our probe.
  */
 #include "ib_pump.h"
 
@@ -21,19 +21,19 @@
 /* Soft-iWARP overlooks a greeting that comes during its accept, until more bytes follow. */
 static bool awaits_greeting(const struct rds_ib_endpoint *ep)
 {
-	return !ep->passive && !ep->tx.credits.peer_window;
+	return ep->fast && !ep->passive && !ep->tx.credits.peer_window;
 }
 
 /* A receiver that restarts gets every message again that it has not acked. */
 static bool awaits_ack(const struct rds_ib_endpoint *ep)
 {
-	return ep->fast && ep->tx.sent_seq > ep->tx.acked_seq;
+	return ep->tx.sent_seq > ep->tx.acked_seq;
 }
 
 static bool awaits_peer(const struct rds_ib_endpoint *ep)
 {
 	return rds_ib_pump_has_work(&ep->tx) || awaits_ack(ep) || ep->tx.watch.silent ||
-	       (ep->fast && !ep->tx.credits.peer_window);
+	       ep->tx.watch.probing || (ep->fast && !ep->tx.credits.peer_window);
 }
 
 /*
@@ -44,7 +44,7 @@ static void probe(struct rds_ib_endpoint *ep)
 {
 	struct rds_ib_tx *tx = &ep->tx;
 
-	if (!ep->fast || awaits_greeting(ep)) {
+	if (awaits_greeting(ep)) {
 		if (rds_ib_sq_idle(&tx->sq))
 			rds_ib_sq_add(&tx->sq, IB_WR_RDMA_WRITE);
 	} else if (!tx->watch.probing) {
@@ -63,13 +63,42 @@ static void skip_cancelled(struct rds_ib_tx *tx)
 		rds_ib_entry_skip_if_unwanted(rds_ib_entry_at(queue, count));
 }
 
+/* Has a stock peer yet to get our probe, or do we hold its answer off ourselves? */
+static bool is_excused(const struct rds_ib_endpoint *ep)
+{
+	const struct rds_ib_tx *tx = &ep->tx;
+
+	return !ep->fast && (!tx->watch.probing || tx->probe_due ||
+			     (s32)(tx->sq.ring.head - tx->watch.probe_end) < 0 ||
+			     !READ_ONCE(ep->rx.rq.posted));
+}
+
 static bool gives_up(const struct rds_ib_endpoint *ep)
 {
 	const struct rds_ib_watch *watch = &ep->tx.watch;
-	u32 most_silent = ep->tx.credits.peer_window ? MOST_SILENT : MOST_STUCK;
 
-	return ep->fast && (watch->stuck >= MOST_STUCK ||
-			    watch->silent >= (ep->dev->iwarp ? MOST_SILENT_IWARP : most_silent));
+	if (!ep->fast)
+		return watch->silent >= MOST_SILENT;
+	if (watch->stuck >= MOST_STUCK)
+		return true;
+	if (ep->dev->iwarp)
+		return watch->silent >= MOST_SILENT_IWARP;
+	return watch->silent >= (ep->tx.credits.peer_window ? MOST_SILENT : MOST_STUCK);
+}
+
+/* Note whether a frame has come since the last look, and return that. */
+static bool has_heard(struct rds_ib_endpoint *ep)
+{
+	struct rds_ib_watch *watch = &ep->tx.watch;
+	u32 frames = READ_ONCE(ep->rx.frames);
+
+	if (frames == watch->frames)
+		return false;
+	watch->frames = frames;
+	watch->probing = false;
+	WRITE_ONCE(watch->heard_at, jiffies);
+	WRITE_ONCE(ep->conn->host->heard_at, jiffies);
+	return true;
 }
 
 static void look_locked(struct rds_ib_endpoint *ep)
@@ -77,17 +106,12 @@ static void look_locked(struct rds_ib_endpoint *ep)
 	struct rds_ib_tx *tx = &ep->tx;
 	struct rds_ib_watch *watch = &tx->watch;
 	u32 progress = tx->sq.ring.head - watch->completed;
-	bool lives = ep->fast ? watch->heard : progress;
-	bool in_doubt = (READ_ONCE(watch->asked) || awaits_peer(ep)) && !lives;
+	bool in_doubt = !has_heard(ep) && (READ_ONCE(watch->asked) || awaits_peer(ep));
 
 	WRITE_ONCE(watch->asked, false);
-	if (lives)
-		WRITE_ONCE(ep->conn->host->heard_at, jiffies);
-	watch->silent = in_doubt ? watch->silent + 1 : 0;
+	watch->silent = in_doubt && !is_excused(ep) ? watch->silent + 1 : 0;
 	watch->stuck = !progress && !rds_ib_sq_idle(&tx->sq) ? watch->stuck + 1 : 0;
 	watch->completed = tx->sq.ring.head;
-	watch->probing &= !watch->heard;
-	watch->heard = false;
 	if (gives_up(ep)) {
 		rds_ib_endpoint_fail(ep, RDS_IB_PEER_SILENT);
 		return;
@@ -123,6 +147,7 @@ static void look(struct work_struct *work)
 void rds_ib_watch_init(struct rds_ib_watch *watch)
 {
 	INIT_DELAYED_WORK(&watch->work, look);
+	watch->heard_at = jiffies;
 }
 
 /* See that there is a next look, if one is needed. Context: The open sender's lock is held. */

@@ -11,8 +11,10 @@ struct rds_ib_endpoint;
  * @work: takes the next look
  * @asked: the supervisor wants a sign of life from the peer; set without the lock
  * @completed: the head of the send queue at the last look
- * @heard: a frame has come
+ * @frames: how many had come by then
+ * @heard_at: jiffies at the last look that found more
  * @probing: none has come since the last probe
+ * @probe_end: the tail of the send queue once that was posted
  * @silent: looks in a row that waited for the peer, and found no sign of it
  * @stuck: looks in a row that found work requests outstanding, and none completed
  *
@@ -22,8 +24,10 @@ struct rds_ib_watch {
 	struct delayed_work work;
 	bool asked;
 	u32 completed;
-	bool heard;
+	u32 frames;
+	unsigned long heard_at;
 	bool probing;
+	u32 probe_end;
 	u32 silent;
 	u32 stuck;
 };

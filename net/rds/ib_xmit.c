@@ -3,6 +3,7 @@
  * The transport's transmit operations: the socket layer's messages are taken
  * whole, by reference, into the queue of the connection's endpoint.
  */
+#include "ib_detach.h"
 #include "ib_pump.h"
 #include "ib_stats.h"
 #include "ib_xmit.h"
@@ -25,26 +26,11 @@ static bool sndbuf_half_full(const struct rds_message *rm)
 
 static bool needs_prompt_ack(const struct rds_ib_endpoint *ep, const struct rds_message *rm)
 {
-	/* The socket layer withholds free_mr until the message is acked. */
-	if (rm->rdma.op_rdma_mr)
-		return true;
-	/* Its pages stay pinned until then, and stock cannot be asked afterwards. */
+	/* Its pages stay pinned until then, and stock has no grants that would bring an ack. */
 	if (!ep->fast && rds_ib_has_ops(rm))
 		return true;
 	/* The routine request is not worth a frame where grants bring acks anyway. */
 	return test_bit(RDS_MSG_ACK_REQUIRED, &rm->m_flags) && (!ep->fast || sndbuf_half_full(rm));
-}
-
-/*
- * While a message holds the region of its key, RDS_FREE_MR returns with that key
- * alive. The hold stays only if it is the last: the program has freed the key already.
- */
-static void detach_region(struct rds_message *rm)
-{
-	struct rds_mr *region = rm->rdma.op_rdma_mr;
-
-	if (region && refcount_dec_not_one(&region->r_kref.refcount))
-		rm->rdma.op_rdma_mr = NULL;
 }
 
 static bool enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
@@ -54,8 +40,7 @@ static bool enqueue(struct rds_ib_endpoint *ep, struct rds_message *rm)
 
 	if (!entry)
 		return false;
-	detach_region(rm);
-	entry->ticket = rds_ib_frmr_issued();
+	entry->ticket = rds_ib_frmr_issued(ep->dev);
 	entry->ask_ack = needs_prompt_ack(ep, rm);
 	tx->backlog += rds_ib_weight(rm);
 	return true;
@@ -87,6 +72,7 @@ static int take(struct rds_connection *conn, struct rds_message *rm)
 	/* The socket layer has marked it as mapped too early: a cancel would wait for it. */
 	if (rds_ib_has_ops(rm))
 		rds_message_unmapped(rm);
+	rds_ib_detach_taken(conn->c_path, rm);
 	mutex_lock(&tx->lock);
 	if (enqueue(ep, rm)) {
 		follow_burst(ep, rm);

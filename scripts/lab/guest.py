@@ -36,6 +36,7 @@ class Sys(IntEnum):
     SETITIMER = 16
     SETUID = 17
     GETPID = 18
+    CLOSE_RANGE = 19
 
 
 class Op(IntEnum):

@@ -137,6 +137,22 @@ static void failed_frmr_is_replayed(struct kunit *test)
 	expect_working_pool(test, &rds_ib_frmr_backend);
 }
 
+static void frmr_is_replayed_without_its_address(struct kunit *test)
+{
+	struct mr_fixture *f = test->priv;
+	struct rds_ib_address own = f->addr;
+	int ret;
+
+	f->addr.ip.s6_addr32[3] ^= htonl(0x40);
+	arm(RDS_IB_FAULT_FLUSH, 0);
+	ret = mr_register_small(f, 0, &rds_ib_frmr_backend);
+	f->addr = own;
+	KUNIT_ASSERT_EQ(test, ret, 0);
+	mr_settle(f->regions);
+	KUNIT_EXPECT_EQ(test, mr_counted(f, frmr_replayed), 1);
+	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
+}
+
 /* The QP breaks right after the post, so the REG_MR may or may not have run. */
 static void frmr_survives_a_late_flush(struct kunit *test)
 {
@@ -354,6 +370,7 @@ static struct kunit_case mr_fault_tests[] = {
 	KUNIT_CASE(failed_allocation_leaves_nothing),
 	KUNIT_CASE_PARAM(failed_fmr_is_destroyed, qp_fault_gen_params),
 	KUNIT_CASE_PARAM(failed_frmr_is_replayed, qp_fault_gen_params),
+	KUNIT_CASE(frmr_is_replayed_without_its_address),
 	KUNIT_CASE(frmr_survives_a_late_flush),
 	KUNIT_CASE_PARAM(failed_invalidation_destroys_the_batch, qp_fault_gen_params),
 	KUNIT_CASE_SLOW(random_steps_keep_the_books),

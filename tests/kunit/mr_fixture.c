@@ -102,11 +102,18 @@ void mr_flush(struct rds_ib_pool *pool)
 	flush_delayed_work(&pool->flush_work);
 }
 
-void mr_set_limit(struct rds_ib_pool *pool, u32 limit)
+static void set_sizes(struct rds_ib_pool *pool, u32 limit, u32 spares)
 {
 	spin_lock_bh(&pool->lock);
 	pool->limit = limit;
+	pool->spares = spares;
 	spin_unlock_bh(&pool->lock);
+}
+
+/* Without spares, so that a few MRs are reused. */
+void mr_set_limit(struct rds_ib_pool *pool, u32 limit)
+{
+	set_sizes(pool, limit, 0);
 }
 
 /* Find the list that @mr is on, without touching it: it may have been freed. */
@@ -253,7 +260,7 @@ static const char *audit_locked(struct rds_ib_pool *pool)
 	}
 	if (total != pool->total)
 		return "the counts do not add up to the total";
-	if (total > pool->limit)
+	if (total > pool->limit + pool->spares)
 		return "the total is over the limit";
 	if (pinned != pool->pinned)
 		return "the count of pinned pages is off";
@@ -353,7 +360,7 @@ void mr_fixture_exit(struct kunit *test)
 	mr_expect_balance(f);
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
 		empty_pool(&f->dev->pools[id]);
-		mr_set_limit(&f->dev->pools[id], f->limits[id]);
+		set_sizes(&f->dev->pools[id], f->limits[id], RDS_IB_ROTATION);
 	}
 	expect_nothing_left(test, f);
 

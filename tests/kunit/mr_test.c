@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The pools, both backends and the CQ on a real device, while nothing fails. */
 #include "ib_cq.h"
+#include "ib_history.h"
 #include "ib_key.h"
 #include "mr_fixture.h"
 
@@ -195,19 +196,46 @@ static void held_key_is_not_issued_twice(struct kunit *test)
 	for (int i = 0; i < KEYS_PER_MR; i++)
 		rivals[i].ib = held->mr->ib;
 
-	for (; issued < KEYS_PER_MR && !rds_ib_key_issue(&rivals[issued], false); issued++)
+	/* As if it had been held for long */
+	memset(rds_ib_recent_keys, 0, sizeof(*rds_ib_recent_keys));
+	for (; issued < KEYS_PER_MR && !rds_ib_key_issue(&rivals[issued]); issued++)
 		KUNIT_EXPECT_NE(test, rivals[issued].key, held->key);
 	KUNIT_EXPECT_EQ(test, issued, KEYS_PER_MR - 1);
 	while (issued--)
 		rds_ib_key_return(&rivals[issued]);
 
 	/* The keys are free again, but not fresh. */
-	if (!rds_ib_key_issue(rivals, true)) {
+	if (!rds_ib_key_issue(rivals)) {
 		KUNIT_FAIL(test, "key %#x was taken for fresh", rivals->key);
 		rds_ib_key_return(rivals);
 	}
-	KUNIT_ASSERT_EQ(test, rds_ib_key_issue(rivals, false), 0);
-	rds_ib_key_return(rivals);
+}
+
+static void post_nothing(struct work_struct *work)
+{
+}
+
+/* The other device never does the registration that it was given first. */
+static void hung_device_delays_no_other(struct kunit *test)
+{
+	struct rds_ib_device *hung = kunit_kzalloc(test, sizeof(*hung), GFP_KERNEL);
+	struct rds_ib_mr *stuck = kunit_kzalloc(test, sizeof(*stuck), GFP_KERNEL);
+	struct mr_fixture *f = test->priv;
+
+	KUNIT_ASSERT_NOT_NULL(test, hung);
+	KUNIT_ASSERT_NOT_NULL(test, stuck);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_backend), 0);
+	rds_ib_frmr_init(hung);
+	INIT_DELAYED_WORK(&hung->frmrs.poster, post_nothing);
+	hung->pools->dev = hung;
+	stuck->pool = hung->pools;
+	rds_ib_frmr_backend.reg(stuck);
+
+	KUNIT_EXPECT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_backend), 0);
+	mr_settle(&f->regions[1]);
+	KUNIT_EXPECT_EQ(test, rds_ib_frmr_settled(f->dev), rds_ib_frmr_issued(f->dev));
+	KUNIT_EXPECT_LT(test, rds_ib_frmr_settled(hung), stuck->ticket);
+	rds_ib_frmr_exit(hung);
 }
 
 struct counting_cq {
@@ -301,6 +329,7 @@ static struct kunit_case mr_tests[] = {
 	KUNIT_CASE_PARAM(only_an_fmr_wears_out, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(revoked_mr_waits_for_its_holder, mr_backend_gen_params),
 	KUNIT_CASE(held_key_is_not_issued_twice),
+	KUNIT_CASE(hung_device_delays_no_other),
 	KUNIT_CASE(cq_dispatches_by_range),
 	{}
 };

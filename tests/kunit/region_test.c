@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The socket layer's calls about regions, in the contexts that no program can bring about. */
+#include "ib_owner.h"
 #include "ib_region.h"
 #include "mr_fixture.h"
 
@@ -48,10 +49,24 @@ static void socket_is_held_until_the_free(struct kunit *test)
 	void *handle = get_page_region(test, request);
 
 	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 2);
+	rds_ib_free_mr(handle, 0);
+	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 1);
+}
+
+static void close_kills_a_key_that_a_receive_path_holds(struct kunit *test)
+{
+	struct request *request = new_request(test);
+	void *handle = get_page_region(test, request);
+	struct rds_ib_mr *mr = rds_ib_owner_get(request->mr.r_key);
+
+	KUNIT_EXPECT_PTR_EQ(test, (void *)mr, handle);
 	sock_set_flag(&request->rs.rs_sk, SOCK_DEAD);
+	rds_ib_free_mr(handle, 0);
 	rds_ib_flush_mrs();
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(test->priv), 0);
-	rds_ib_free_mr(handle, 0);
+	KUNIT_EXPECT_NULL(test, rds_ib_owner_get(request->mr.r_key));
+	if (mr)
+		rds_ib_owner_put(mr);
 	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 1);
 }
 
@@ -82,6 +97,7 @@ static void release_with_softirqs_off_leaves_the_work_to_the_flusher(struct kuni
 static struct kunit_case region_tests[] = {
 	KUNIT_CASE(memory_that_needs_paging_is_refused),
 	KUNIT_CASE(socket_is_held_until_the_free),
+	KUNIT_CASE(close_kills_a_key_that_a_receive_path_holds),
 	KUNIT_CASE(release_with_softirqs_off_leaves_the_work_to_the_flusher),
 	{}
 };

@@ -4,7 +4,8 @@ import struct
 
 from lab.host import until
 from rds import (BACKENDS, CSWP, DROPPED, FADD, MASKED_CSWP, MASKED_FADD, NOTIFY, OTHER_ERROR,
-                 RECVERR, SILENT, SUCCESS, connected, core, needs, parametrize, reset)
+                 RECVERR, SILENT, SUCCESS, connected, core, has_struck, inject, needs, parametrize,
+                 reload, reset)
 
 
 def counter(a, b, backend="frmr"):
@@ -26,6 +27,17 @@ def test_add_and_swap(a, b, backend):
         assert (old.words(), word.words()) == ((before,), (after,))
     user.atomic(FADD, cookie, old, 1, flags=NOTIFY | SILENT)
     assert user.status() == (0, SUCCESS) and word.words() == (10,) and owner.has_nothing()
+
+
+@needs("ours debug roce")
+def test_key_allows_atomics_although_their_trial_has_failed(a, b):
+    reload(a, a.parameters)
+    owner, user = connected(a, b)
+    word = owner.buffer(8).set_words(40)
+    inject(a, "map")
+    cookie = owner.get_mr(word)
+    user.atomic(FADD, cookie, user.buffer(8), 2)
+    assert has_struck(a, "map") and user.status() == (0, SUCCESS) and word.words() == (42,)
 
 
 @core

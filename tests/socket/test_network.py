@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Cuts, loss, and peers and devices that come and go."""
 import errno
+import socket
+import struct
 import time
 
 from lab.host import until
@@ -8,6 +10,7 @@ from lab.load import Load
 from rds import (FADD, KIB, MIB, NOTIFY, PAGE, SHORT_SENDS, SUCCESS, SYSCTL, WRITE, Socket,
                  connected, connection, counting, eventually, flows, fresh_lane, needs, pair,
                  parametrize, pool, reset, sockaddr, tracing, within)
+from test_rdma import largest
 
 
 def state_is(host, peer, *states, tos=0):
@@ -50,6 +53,13 @@ def test_streams_survive_a_cut(a, b, cut):
     assert load.finish()["total_ops"]
 
 
+def mend_and_expect_within_2_s(a, b, receiver):
+    a.mend()
+    b.mend()
+    with within(2, a, b):
+        assert receiver.receive().data == b"through"
+
+
 @needs("slow roce")
 @parametrize("seconds", (0.3, 2, 5, 9, 125))
 def test_traffic_is_back_within_2_s(a, b, seconds):
@@ -58,10 +68,7 @@ def test_traffic_is_back_within_2_s(a, b, seconds):
     b.cut()
     left.send(b"through")
     time.sleep(seconds)
-    a.mend()
-    b.mend()
-    with within(2, a, b):
-        assert right.receive().data == b"through"
+    mend_and_expect_within_2_s(a, b, right)
 
 
 @needs("slow roce")
@@ -75,10 +82,7 @@ def test_traffic_is_back_within_2_s_of_the_last_unanswered_arp(a, b):
     left.send(b"through")
     until("it dials", state_is(a, b, "connecting"))
     time.sleep(2.2)  # The kernel asks three times, a second apart.
-    a.mend()
-    b.mend()
-    with within(2, a, b):
-        assert right.receive().data == b"through"
+    mend_and_expect_within_2_s(a, b, right)
 
 
 @needs("cuts")
@@ -230,15 +234,42 @@ def test_message_never_arrives_without_its_data(a, b):
         assert user.has_nothing()
 
 
-@needs("cuts roce")
-def test_link_slower_than_the_first_deadline_connects(a, b):
-    def change_qdisc(host, change):
+def slow_down(host, netem):
+    def change_qdisc(change):
+        fabric = host.fabric
         host.remove_device()  # soft-RoCE would not survive it
         host.run(f"/sbin/tc qdisc {change}")
-        host.add_device("rxe")
-    change_qdisc(b, "add dev eth0 root netem delay 1200ms")
-    b.undo.callback(change_qdisc, b, "del dev eth0 root")
+        host.add_device(fabric)
+    change_qdisc(f"add dev eth0 root netem {netem}")
+    host.undo.callback(change_qdisc, "del dev eth0 root")
+
+
+@needs("cuts roce")
+def test_link_slower_than_the_first_deadline_connects(a, b):
+    slow_down(b, "delay 1200ms")
     eventually(lambda: connected(a, b, tos=fresh_lane()), errno.ENOPROTOOPT)
+
+
+@needs("cuts iwarp")
+@parametrize("direction", ("write", "read"))
+def test_slow_transfer_ends(a, b, direction):
+    slow_down(b if direction == "write" else a, "rate 480kbit")
+    owner, user = eventually(lambda: connected(a, b, tos=fresh_lane()), errno.ENOPROTOOPT)
+    user.option(socket.SO_RCVTIMEO, struct.pack("qq", 50, 0), socket.SOL_SOCKET)
+    remote, local = owner.buffer(largest(a)), user.buffer(largest(a))
+    user.transfer(owner.share(remote), local, WRITE * (direction == "write"))
+    assert remote.holds(local) if direction == "write" else local.holds(remote)
+
+
+@needs("cuts roce")
+def test_traffic_is_back_within_2_s_of_its_address(a, b):
+    load = Load(a, b, "write --depth 4")
+    flows(a)
+    a.run(f"/sbin/ip addr del {a.address}/25 dev eth0; sleep 2; "
+          f"/sbin/ip addr add {a.address}/25 dev eth0")
+    with within(2, a, b):
+        flows(a, 8)
+    assert load.finish()["total_ops"]
 
 
 def restart_peer(a, b, restart, lose_first_sends):

@@ -28,12 +28,10 @@ def largest(host):
 @parametrize("direction", ("write", "read"))
 def test_every_size_is_exact(a, b, direction):
     owner, user = connected(a, b)
-    # Stock fences only if asked, and could retry a READ after its message has ended the key.
-    read = FENCE if b.module == "stock" else 0
     for size, offset in ((1, 0), (4096, 1), (8192, 4095), (70001, 123), (largest(a), 4095)):
         remote, local = owner.buffer(size, offset), user.buffer(size, 77)
         cookie = owner.share(remote, USE_ONCE)
-        user.transfer(cookie, local, WRITE if direction == "write" else read)
+        user.transfer(cookie, local, WRITE if direction == "write" else 0)
         assert remote.holds(local) if direction == "write" else local.holds(remote), size
 
 

@@ -8,10 +8,10 @@ import time
 from lab.guest import Op, Sys
 from lab.host import SOL_RDS, until
 from lab.load import Load
-from rds import (CANCELED, CANCEL_SENT_TO, DROPPED, FADD, FENCE, INVALIDATE, KIB, MIB, NOTIFY, PAGE,
-                 REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, WRITE, Socket, connected, connection, core,
-                 counting, eventually, flows, fresh_lane, has_struck, inject, needs, parametrize,
-                 raises, reset, settle, sockaddr, tracing, within)
+from rds import (BACKENDS, CANCELED, CANCEL_SENT_TO, DROPPED, FADD, FENCE, INVALIDATE, KIB, MIB,
+                 NOTIFY, PAGE, REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, WRITE, Socket, connected,
+                 connection, core, counting, eventually, flows, fresh_lane, has_struck, inject,
+                 needs, pair, parametrize, raises, reset, settle, sockaddr, tracing, within)
 from test_messages import congest
 
 DEAD_KEY = 0x7fffff01
@@ -284,12 +284,18 @@ def test_failed_mapping_is_retried(a, b, what):
     assert not grown["conn_reset"]
 
 
+@core
 @needs("ours")
-def test_free_kills_the_key_of_an_unacked_message(a, b):
-    owner, _ = connected(a, b)
+@parametrize("backend", BACKENDS)
+def test_free_kills_the_key_of_an_unacked_message(a, b, backend):
+    (up, _), (down, receiver) = connected(a, b), pair(a, b, tos=fresh_lane())
     b.cut()
-    owner.free_mr(owner.offer(owner.buffer(PAGE)), INVALIDATE)
-    assert not a.pinned_pages()
+    for owner in (up, down):
+        cookie = owner.offer(owner.buffer(PAGE), backend=backend)
+        owner.free_mr(cookie, INVALIDATE)
+        assert not a.pinned_pages()
+    b.mend()
+    assert receiver.receive().cookie == cookie
 
 
 @needs("cuts")
