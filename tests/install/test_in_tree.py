@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Builds inside a kernel source tree, for configurations and machines that are not booted."""
 import re
+import shutil
 from dataclasses import dataclass
 
 import pytest
 
 from lab import kernels
-from lab.system import CC, install, output, step
+from lab.system import CC, ROOT, install, output, step
 
 # WERROR: an object that drew a warning would otherwise pass the next run, from the cache.
 COMMON = "WERROR=y SMP=y MODULES=y NET=y INET=y INFINIBAND_ADDR_TRANS=y"
@@ -48,6 +49,45 @@ BUILDS = (
     Build("powerpc32-big-endian-module-kunit", "powerpc",
           f"{MODULE} {KUNIT} {TRACING} IPV6=y CPU_BIG_ENDIAN=y", "powerpc-linux-gnu"),
 )
+
+
+def files_in(tree):
+    return {path.relative_to(tree): path.read_bytes() for path in tree.rglob("*") if path.is_file()}
+
+
+def into_tree(tree):
+    """Return the first word of what it says of each patch."""
+    install(["patch"])
+    said = output([ROOT / "scripts/into-tree", tree])
+    return dict(re.findall(r"^patches/(\S+): (\w+)", said, re.MULTILINE))
+
+
+@pytest.fixture
+def original(tmp_path):
+    """The part of the newest source that into-tree changes."""
+    for part in kernels.PARTS.values():
+        shutil.copytree(kernels.source() / part.folder, tmp_path / "original" / part.folder)
+    return tmp_path / "original"
+
+
+def test_patches_apply_once_and_spare_hard_links(original, tmp_path):
+    tree, before = tmp_path / "tree", files_in(original)
+    names = [path.name for path in ROOT.glob("patches/*")]
+    output(["cp", "-al", original, tree])
+    assert into_tree(tree) == dict.fromkeys(names, "applied")
+    after = files_in(tree)
+    assert into_tree(tree) == dict.fromkeys(names, "already")
+    assert files_in(tree) == after and files_in(original) == before
+
+
+def test_patch_that_fits_in_part_leaves_no_trace(original):
+    name = "siw-take-the-callback-lock-with-softirqs-off.patch"
+    siw = original / kernels.PARTS["siw"].folder
+    (siw / "siw_qp.c").write_text("/* other code */\n")
+    results = into_tree(original)
+    assert results.pop(name) == "SKIPPED" and set(results.values()) == {"applied"}
+    assert "read_lock_bh" not in (siw / "siw_cm.c").read_text()
+    assert not [*original.rglob("*.rej"), *original.rglob("*.orig")]
 
 
 def symbols(build, which, objects):
