@@ -152,7 +152,7 @@ class Host:
     def add_device(self, fabric: str) -> None:
         """fabric is rxe (soft-RoCE) or siw (soft-iWARP), which Debian's kernels lack."""
         if fabric == "siw" and self.kernel == "6.12":
-            siw = kernels.provider(kernels.get(self.kernel), "siw")
+            siw = kernels.built_apart(kernels.get(self.kernel), "siw")
             self.shell.write("/tmp/siw.ko", siw.read_bytes())
             self.run("test -d /sys/module/siw || "
                      "{ /sbin/modprobe libcrc32c && insmod /tmp/siw.ko; }")

@@ -116,7 +116,7 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
         _copy(kernel.modules / name, folder / name)
     for name in MENDED_PROVIDERS.get(kernel.name, ()):
-        provider = kernels.provider(kernel, name)
+        provider = kernels.built_apart(kernel, name)
         _copy(provider, folder / "updates" / provider.name)
     output(["/sbin/depmod", "-b", root, kernel.release])
 

@@ -55,6 +55,23 @@ LINUX_6 = ("6.12", "6.1", "older")
 
 
 @dataclass(frozen=True)
+class Part:
+    """One of the kernel's own modules."""
+    folder: str
+    file: str
+    choice: str  # the argument of make that builds it, and nothing else in its folder
+
+
+# By the first word of the names of their patches
+PARTS = {
+    "rxe": Part("drivers/infiniband/sw/rxe", "rdma_rxe.ko", "CONFIG_RDMA_RXE=m"),
+    "siw": Part("drivers/infiniband/sw/siw", "siw.ko", "CONFIG_RDMA_SIW=m"),
+    "iwcm": Part("drivers/infiniband/core", "iw_cm.ko", "iw_cm.ko"),
+    "rds": Part("net/rds", "rds.ko", "rds.ko"),
+}
+
+
+@dataclass(frozen=True)
 class Kernel:
     name: str
     root: Path  # laid out as an installed system: boot/ and lib/modules/
@@ -163,7 +180,8 @@ def source(series: str = "newest") -> Path:
 
 @cache
 def with_ours(series: str = "newest") -> Path:
-    """Return a kernel source tree that has our transport."""
+    """Return a kernel source tree that has our transport, and our patches that fit it."""
+    install(["patch"])
     original = source(series)
     # The copy is made of hard links, so the inode tells whether it is of this source.
     tree = cached(f"in-tree/{series}", str((original / "Makefile").stat().st_ino),
@@ -229,23 +247,24 @@ def get(name: str) -> Kernel:
     return Kernel(name, cached(f"kernels/{name}", repr(PACKAGED[name]), partial(_fetch, name)))
 
 
-def provider(kernel: Kernel, name: str) -> Path:
-    """Return the module of rxe or siw, built apart from its kernel.
+def built_apart(kernel: Kernel, name: str) -> Path:
+    """Return the module of one of PARTS, built apart from its kernel.
 
-    A packaged 6.12 gets that of the newest 6.12 source, and the debug kernel its own with our
+    A packaged 6.12 gets that of the newest 6.12 source, and a newer kernel its own with our
     patches.
     """
-    debug = kernel.name == "debug"
-    patches = sorted(ROOT.glob(f"patches/{name}-*.patch")) if debug else []
+    part, old = PARTS[name], kernel.name in LINUX_6
+    patches = [] if old else sorted(ROOT.glob(f"patches/{name}-*.patch"))
 
     def build(folder: Path) -> None:
         install(["patch"])
-        shutil.copytree(source("newest" if debug else "6.12") / "drivers/infiniband/sw" / name,
-                        folder, dirs_exist_ok=True)
+        shutil.copytree(source("6.12" if old else "newest") / part.folder, folder,
+                        dirs_exist_ok=True)
         for patch in patches:
-            output(["patch", "--batch", "--forward", "-p5", "-d", folder, "-i", patch])
+            output(["patch", "--batch", "--forward", f"-p{part.folder.count('/') + 2}",
+                    "-d", folder, "-i", patch])
         step(f"building {name} for {kernel.release}",
-             kernel.make("-C", kernel.build, f"M={folder}", f"CONFIG_RDMA_{name.upper()}=m"))
-        output(["strip", "--strip-debug", *folder.glob("*.ko")])
+             kernel.make("-C", kernel.build, f"M={folder}", part.choice))
+        output(["strip", "--strip-debug", folder / part.file])
     recipe = "".join(path.read_text() for path in (kernel.build / ".config", *patches))
-    return next(cached(f"kernels/{kernel.name}/{name}", recipe, build).glob("*.ko"))
+    return cached(f"kernels/{kernel.name}/{name}", recipe, build) / part.file
