@@ -90,6 +90,7 @@ struct rds_ib_mr {
 	unsigned long kept_at;
 	struct rds_ib_retries *kept_for;	/* NULL unless a peer may retry a READ */
 	struct list_head kept_node;
+	struct list_head kept_pool_node;
 };
 
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,

@@ -392,6 +392,7 @@ static void init_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id, u32 lim
 	pool->spares = RDS_IB_ROTATION;
 	/* One more, for a region that does not start with a page */
 	pool->max_pages = min_t(u32, DIV_ROUND_UP(bytes, PAGE_SIZE) + 1, dev->limits.mr_pages);
+	INIT_LIST_HEAD(&pool->kept.mrs);
 	spin_lock_init(&pool->lock);
 	for (int state = 0; state < RDS_IB_MR_STATES; state++)
 		INIT_LIST_HEAD(&pool->lists[state]);

@@ -24,7 +24,12 @@ struct rds_ib_pool {
 	u32 limit;			/* of regions: MRs that are neither clean nor dropped */
 	u32 max_pages;			/* of one MR */
 	u32 spares;			/* clean MRs that take turns, besides those */
-	u32 kept;			/* regions that ib_retry.c holds; under its lock */
+
+	struct {			/* what ib_retry.c holds; under its lock */
+		struct list_head mrs;	/* in the order of their last use */
+		u32 keys;
+		unsigned long pages;
+	} kept;
 
 	spinlock_t lock;		/* guards this group; taken with BHs off */
 	struct list_head lists[RDS_IB_MR_STATES];

@@ -19,6 +19,17 @@
 #include "ib_region.h"
 #include "ib_stats.h"
 
+/* Keys that are only kept for a stock peer's retry never stand in their own user's way. */
+static int check_share(const struct sock *sk, struct rds_ib_pool *pool, u32 nr_pages)
+{
+	int ret;
+
+	do {
+		ret = rds_ib_owner_may_register(sk, pool, nr_pages);
+	} while ((ret || !rds_ib_pool_may_have_room(pool)) && rds_ib_retry_give_way(pool, sk));
+	return ret;
+}
+
 static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,
 				      struct scatterlist *sg, u32 nr_pages, u32 offset, u32 len)
 {
@@ -43,7 +54,7 @@ static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection
 	if (ret)
 		ret = ret == -ENOMEM ? ret : -ENODEV;
 	else
-		ret = rds_ib_owner_may_register(&rs->rs_sk, rds_ib_pool_for(dev, len), nr_pages);
+		ret = check_share(&rs->rs_sk, rds_ib_pool_for(dev, len), nr_pages);
 	if (ret)
 		mr = ERR_PTR(ret);
 	else

@@ -9,7 +9,8 @@
  * Nothing tells when such a READ has completed, or that the operation was a READ at
  * all. So each key that stock has used is kept until no retry can come: the peer's
  * send queue has turned over, its retries have run out, or the QP is gone.
- * RDS_RDMA_INVALIDATE and a close still end a key at once.
+ * RDS_RDMA_INVALIDATE and a close still end a key at once, and the oldest give way
+ * when keys or memory are short.
  */
 #include <net/sock.h>
 
@@ -21,8 +22,9 @@
 #define PEER_QUEUE	256
 /* Twice what seven retries take with the CM's timeout on RoCE */
 #define RETRY_TIME	(8 * HZ)
-/* Kept keys take up at most this fraction of a pool. */
+/* Kept keys take up at most these fractions of a pool, and of the host's memory. */
 #define POOL_FRACTION	4
+#define MEMORY_FRACTION	32
 
 /* Taken with BHs off, before the owner lock. */
 static DEFINE_SPINLOCK(retry_lock);
@@ -34,7 +36,9 @@ static void unlink_locked(struct rds_ib_mr *mr)
 	if (list_empty(&mr->kept_for->mrs))
 		list_del(&mr->kept_for->node);
 	mr->kept_for = NULL;
-	mr->pool->kept--;
+	list_del(&mr->kept_pool_node);
+	mr->pool->kept.keys--;
+	mr->pool->kept.pages -= mr->owned_pages;
 }
 
 static void let_go_locked(struct rds_ib_mr *mr)
@@ -94,7 +98,15 @@ static void link_locked(struct rds_ib_retries *retries, struct rds_ib_mr *mr, u3
 	mr->kept_for = retries;
 	mr->kept_frame = frame;
 	mr->kept_at = jiffies;
-	mr->pool->kept++;
+	list_add_tail(&mr->kept_pool_node, &mr->pool->kept.mrs);
+	mr->pool->kept.keys++;
+	mr->pool->kept.pages += mr->owned_pages;
+}
+
+static bool keeps_too_much_locked(const struct rds_ib_pool *pool)
+{
+	return pool->kept.keys > pool->limit / POOL_FRACTION ||
+	       pool->kept.pages > totalram_pages() / MEMORY_FRACTION;
 }
 
 /**
@@ -119,10 +131,36 @@ void rds_ib_retry_keep(struct rds_ib_retries *retries, struct rds_ib_mr *mr, u32
 	/* A close may have looked for it already. */
 	if (sock_flag(mr->sk, SOCK_DEAD))
 		let_go_locked(mr);
-	while ((old = oldest_locked(retries)) &&
-	       (frame - old->kept_frame > PEER_QUEUE || pool->kept > pool->limit / POOL_FRACTION))
+	while ((old = oldest_locked(retries)) && frame - old->kept_frame > PEER_QUEUE)
 		let_go_locked(old);
+	while (keeps_too_much_locked(pool))
+		let_go_locked(list_first_entry(&pool->kept.mrs, struct rds_ib_mr, kept_pool_node));
 	spin_unlock_bh(&retry_lock);
+}
+
+/**
+ * rds_ib_retry_give_way - stop keeping a user's oldest key, so that it can register another
+ * @pool: a pool of an entered device
+ * @sk: a socket of that user
+ *
+ * Context: Process. Takes the retry lock, the owner lock and the pool's.
+ * Return: false if the pool keeps none that the user has finished with.
+ */
+bool rds_ib_retry_give_way(struct rds_ib_pool *pool, const struct sock *sk)
+{
+	struct rds_ib_mr *mr;
+	bool found = false;
+
+	spin_lock_bh(&retry_lock);
+	list_for_each_entry(mr, &pool->kept.mrs, kept_pool_node) {
+		found = mr->freed && uid_eq(READ_ONCE(mr->sk->sk_uid), READ_ONCE(sk->sk_uid));
+		if (found) {
+			let_go_locked(mr);
+			break;
+		}
+	}
+	spin_unlock_bh(&retry_lock);
+	return found;
 }
 
 /**

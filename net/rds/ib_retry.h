@@ -5,6 +5,8 @@
 #include <linux/workqueue.h>
 
 struct rds_ib_mr;
+struct rds_ib_pool;
+struct sock;
 
 /**
  * struct rds_ib_retries - the keys that one QP's stock peer may still need for a READ
@@ -23,6 +25,7 @@ struct rds_ib_retries {
 void rds_ib_retries_init(struct rds_ib_retries *retries);
 void rds_ib_retries_end(struct rds_ib_retries *retries);
 void rds_ib_retry_keep(struct rds_ib_retries *retries, struct rds_ib_mr *mr, u32 frame);
+bool rds_ib_retry_give_way(struct rds_ib_pool *pool, const struct sock *sk);
 void rds_ib_retry_free(struct rds_ib_mr *mr, bool urgent);
 void rds_ib_retry_revoke_unwanted(void);
 

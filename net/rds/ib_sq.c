@@ -37,6 +37,9 @@ void rds_ib_sq_free(struct rds_ib_sq *sq)
 /* If the queue is idle, put the waiting registrations at its head. */
 bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq, struct rds_ib_device *dev)
 {
+	/* Soft-iWARP would put them behind its response to a READ, which needs the peer. */
+	if (dev->iwarp && ib_uses_virt_dma(dev->ib))
+		return false;
 	if (!rds_ib_sq_idle(sq) || !rds_ib_frmr_claim(dev, &sq->regs, sq->ring.limit / 2))
 		return false;
 	rds_ib_cq_label_chain(&sq->cq, sq->regs.head);

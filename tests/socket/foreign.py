@@ -17,6 +17,7 @@ import pytest
 from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import SOL_RDS, until
+from lab.load import Load
 from lab.system import LabError, step
 from rds import (FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE, Socket,
                  connected, raises)
@@ -179,6 +180,23 @@ def test_rxe_finishes_a_packet_after_the_invalidation(patched):
         until("the packet is done with",
               lambda: "state = " in a.log().partition("state = EXECUTE")[2])
         assert target.is_intact() if patched else target.holds(source)
+
+
+def test_rxe_reads_a_request_that_has_completed(patched):
+    """Acks are lost, so requests that the peer has whole are sent again."""
+    with cluster.boot(["debug", "newest"], cpus=2, kmemleak=0) as (a, b):
+        def reads_freed_memory():
+            a.cut()
+            time.sleep(0.3)
+            a.mend()
+            time.sleep(1)
+            return "use-after-free in rxe_mr_copy" in a.log()
+        use(a, "rxe", patched)
+        with_stock((a, b), parameters=RETRY_FOR_EVER)
+        for tos in range(3):
+            Load(a, b, f"stream --size 4096 --window 1 --tos {tos}")
+        assert happens(reads_freed_memory, 120) != patched
+        a.forget_log()
 
 
 def test_rxe_cannot_drain_after_a_failed_allocation(patched):

@@ -11,7 +11,7 @@ from rds import (BACKENDS, CANCEL_SENT_TO, FREE_MR, GET_MR, INVALIDATE, KIB, MIB
                  PAGE, RDMA_DEST, RDMA_MAP, REMOTE_ERROR, SUCCESS, SYSCTL, USE_ONCE, WRITE, Socket,
                  connected, connection, control, core, counting, eventually, flows, fresh_lane,
                  has_struck, inject, needs, pair, parametrize, pool, raises, reload, replace_device,
-                 reset, settle, sockaddr, tracing, within)
+                 reset, settle, sockaddr, tracing)
 from test_rdma import largest
 
 SPARE_MRS = 512

@@ -169,7 +169,7 @@ def test_get_mr_for_dest(a, b):
     assert user.can_write(cookie.words()[0], target)
 
 
-@needs("ours timed")
+@needs("ours timed roce")
 def test_registration_rides_an_idle_send_queue_without_sleeping(a, b):
     """Unless the sender is held up for a tick, after which the loopback QP takes it."""
     tick = 0.004

@@ -4,7 +4,7 @@ import time
 
 from lab.host import until
 from rds import (INVALIDATE, NOTIFY, PAGE, SUCCESS, USE_ONCE, WRITE, Socket, connected, connection,
-                 fresh_lane, needs, parametrize, settle, within)
+                 fresh_lane, needs, parametrize, pool, reload, settle, within)
 from test_malformed import PORT, header, offer
 
 RETRANSMITTED = 4
@@ -56,6 +56,17 @@ def test_kept_key_ends(a, b, end):
         owner.free_mr(cookie, INVALIDATE)
         settle()
     assert not a.pinned_pages()
+
+
+@needs("mixed our-a")
+def test_kept_keys_give_way_to_new_ones(a, b):
+    reload(a, "rds_ib_mr_8k_pool_size=8")
+    owner, user = connected(a, b, tos=fresh_lane())
+    target, source = owner.buffer(PAGE), user.buffer(PAGE)
+    for _ in range(2):
+        user.transfer(owner.share(target, USE_ONCE), source, WRITE)
+    assert pool(a, "8k")["used"] == 2
+    assert len({owner.get_mr(target) for _ in range(8)}) == 8
 
 
 @needs("mixed our-a")
