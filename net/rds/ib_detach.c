@@ -52,9 +52,10 @@ void rds_ib_detach_queued(struct rds_conn_path *path)
 	struct rds_ib_conn *ic = path->cp_transport_data;
 	unsigned long flags;
 
-	/* The acquire pairs with the release below, on a CPU that has detached our message. */
-	if (!READ_ONCE(keys_in_use) || !ic ||
-	    smp_load_acquire(&ic->undetached) == (unsigned long)READ_ONCE(path->cp_next_tx_seq))
+	if (!READ_ONCE(keys_in_use) || !ic)
+		return;
+	/* Pairs with the release below, on a CPU that has detached our message. */
+	if (smp_load_acquire(&ic->undetached) == (unsigned long)READ_ONCE(path->cp_next_tx_seq))
 		return;
 	spin_lock_irqsave(&path->cp_lock, flags);
 	detach_from_locked(&path->cp_send_queue, ic->undetached);

@@ -101,7 +101,7 @@ void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struct rds_s
 	}
 	mr->use_once = request->r_use_once;
 	mr->invalidate_on_use = request->r_invalidate;
-	mr->port = rs->rs_bound_port;
+	mr->port = rs->rs_bound_sin6.sin6_port;
 	mr->freed = false;
 	rds_ib_detach_begin();
 	rds_ib_owner_add(mr, &rs->rs_sk, spare);

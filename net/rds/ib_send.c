@@ -211,6 +211,7 @@ bool rds_ib_send_is_prompt(const struct rds_ib_tx *tx)
 {
 	if (!READ_ONCE(tx->open) || READ_ONCE(tx->peer_full))
 		return false;
+	/* A wrong answer only decides who posts a registration. */
 	if (data_race(rds_ib_sq_idle(&tx->sq) && (tx->in_burst || !rds_ib_pump_has_work(tx))))
 		return true;
 	return rds_ib_linger_is_moving(&tx->linger);
