@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The lab's own promises: that no case is left out, and what a pattern chooses."""
+import re
 import subprocess
 import sys
 
@@ -10,9 +11,11 @@ from lab.system import ROOT
 
 
 def test_make_test_runs_every_case():
-    defined = {f"tests/socket/{path.name}::{line[4:line.index('(')]}"
+    """But for those that only take figures at full scale, which need a machine to themselves."""
+    defined = {f"tests/socket/{path.name}::{name}"
                for path in ROOT.glob("tests/socket/test_*.py")
-               for line in path.read_text().splitlines() if line.startswith("def test_")}
+               for name in re.findall(r'(?<!@needs\("scale"\)\n)^def (test_\w+)',
+                                      path.read_text(), re.MULTILINE)}
     listing = subprocess.run([sys.executable, "-B", "-m", "pytest", "--collect-only", "-q",
                               "--scope=test", "tests/socket"],
                              cwd=ROOT, capture_output=True, text=True, check=True).stdout

@@ -39,12 +39,27 @@ void rds_ib_cm_heard(void)
 	WRITE_ONCE(last_heard, jiffies);
 }
 
-/* Successes alone do not tell: in a bad storm no attempt makes its deadline. */
+/* A handshake that was slow shows that the next may be as slow. */
+static void note_success(const struct rds_ib_endpoint *ep)
+{
+	unsigned long now = jiffies, old = READ_ONCE(patience);
+	unsigned long left = old - min(old, now - READ_ONCE(last_success));
+
+	WRITE_ONCE(patience, max3(left, now - ep->built_at, DEADLINE / 2UL));
+	WRITE_ONCE(last_success, now);
+	rds_ib_cm_heard();
+}
+
+/*
+ * Successes alone do not tell: in a bad storm no attempt makes its deadline. And the
+ * more attempts share the CPUs, the longer a peer can seem silent.
+ */
 static bool in_storm(void)
 {
-	return rds_ib_is_within(READ_ONCE(last_success), DEADLINE / 2) ||
-	       (atomic_read(&rds_ib_attempts) > STORM_ATTEMPTS &&
-		rds_ib_is_within(READ_ONCE(last_heard), DEADLINE));
+	unsigned long span = (atomic_read(&rds_ib_attempts) - 1) / STORM_ATTEMPTS * DEADLINE;
+
+	return rds_ib_is_within(READ_ONCE(last_success), READ_ONCE(patience)) ||
+	       (span && rds_ib_is_within(READ_ONCE(last_heard), span));
 }
 
 /* A peer whose requests arrive is slow, not gone, so the next attempt gets more time. */
@@ -170,6 +185,7 @@ static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
 	ep->built_at = jiffies;
 	/* Only from here: resolving has a time limit of its own, and may need all of it. */
+	ep->built_at = jiffies;
 	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep));
 	return rds_ib_endpoint_build(ep);
 }

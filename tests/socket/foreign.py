@@ -17,7 +17,6 @@ import pytest
 from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import SOL_RDS, until
-from lab.load import Load
 from lab.system import LabError, step
 from rds import (FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE, Socket,
                  connected, raises)
@@ -25,6 +24,7 @@ from test_malformed import PORT
 from test_resources import ALLOCATORS, each_failing_call, only_under
 
 BARE_ACKS = "u8 0x10 0xff at 33"
+DEVICE_ACKS = "u8 0x11 0xff at 28"  # RoCE's opcode
 ESTABLISHED, LISTEN = "01", "0A"  # in /proc/net/tcp
 RETRY_FOR_EVER = "rds_ib_retry_count=7"
 
@@ -183,19 +183,20 @@ def test_rxe_finishes_a_packet_after_the_invalidation(patched):
 
 
 def test_rxe_reads_a_request_that_has_completed(patched):
-    """Acks are lost, so requests that the peer has whole are sent again."""
-    with cluster.boot(["debug", "newest"], cpus=2, kmemleak=0) as (a, b):
+    """The device's acks are lost, so a SEND of five packets that RDS has acked is sent again."""
+    with cluster.boot(["debug", "newest"], cpus=2, mtu=1500, kmemleak=0) as (a, b):
         def reads_freed_memory():
-            a.cut()
-            time.sleep(0.3)
+            a.drop(DEVICE_ACKS)
+            left.send(bytes(PAGE))
+            right.send(right.receive().data[:1])
+            left.receive()
             a.mend()
             time.sleep(1)
             return "use-after-free in rxe_mr_copy" in a.log()
         use(a, "rxe", patched)
         with_stock((a, b), parameters=RETRY_FOR_EVER)
-        for tos in range(3):
-            Load(a, b, f"stream --size 4096 --window 1 --tos {tos}")
-        assert happens(reads_freed_memory, 120) != patched
+        left, right = connected(a, b)
+        assert happens(reads_freed_memory, 30) != patched
         a.forget_log()
 
 
