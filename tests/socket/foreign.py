@@ -83,7 +83,7 @@ def tcp_states(host):
 
 def fail_allocations(host, module, function, times):
     """Fail the next so many under that function. Return a function that tells if they have."""
-    symbols = host.run(rf"grep '\[{module}]' /proc/kallsyms | sort | grep -w -A1 {function}")
+    symbols = host.run(rf"grep '\[{module}]' /proc/kallsyms | sort | grep -A1 ' {function}\s'")
     only_under(host, *(int(line.split()[0], 16) for line in symbols.splitlines()))
     folder = ALLOCATORS["slab"]
     host.shell.write(f"{folder}/times", times)
