@@ -15,6 +15,8 @@
 #include "ib_resume.h"
 #include "ib_supervise.h"
 
+#define STOPS_AT_ONCE	64
+
 /* Changes to the list take the lock; conn_free can come with interrupts off. */
 LIST_HEAD(rds_ib_conns);
 static DEFINE_SPINLOCK(conns_lock);
@@ -159,6 +161,28 @@ static void destroy(void *data, async_cookie_t unused)
 	rds_conn_destroy(ic->path->cp_conn);
 }
 
+/*
+ * A stop waits for a grace period, so many go side by side. But each has a thread
+ * meanwhile, and making thousands of those would cost more than the waits.
+ */
+static void stop_endpoints(void)
+{
+	struct rds_ib_endpoint *ep;
+	struct rds_ib_conn *ic;
+	u32 stops = 0;
+
+	list_for_each_entry(ic, &rds_ib_conns, node) {
+		mutex_lock(&ic->path->cp_cm_lock);
+		ep = rds_ib_endpoint_locked(ic);
+		if (ep)
+			rds_ib_endpoint_fail(ep, RDS_IB_SHUTDOWN);
+		mutex_unlock(&ic->path->cp_cm_lock);
+		if (ep && !(++stops % STOPS_AT_ONCE))
+			flush_workqueue(rds_ib_endpoint_wq);
+	}
+	flush_workqueue(rds_ib_endpoint_wq);
+}
+
 /**
  * rds_ib_conns_destroy - end and free all connections
  *
@@ -168,18 +192,14 @@ void rds_ib_conns_destroy(void)
 {
 	static ASYNC_DOMAIN_EXCLUSIVE(destructions);
 	struct rds_ib_conn *ic, *next;
-	struct rds_ib_endpoint *ep;
 
 	rds_ib_supervise_stop();
 	rds_ib_ports_stop();
+	stop_endpoints();
 	list_for_each_entry(ic, &rds_ib_conns, node) {
 		/* Not in the middle of a handler that is bringing the path up */
 		mutex_lock(&ic->path->cp_cm_lock);
 		rds_conn_path_drop(ic->path, true);
-		/* All at once, where the socket layer would stop them in turn */
-		ep = rds_ib_endpoint_locked(ic);
-		if (ep)
-			rds_ib_endpoint_fail(ep, RDS_IB_SHUTDOWN);
 		mutex_unlock(&ic->path->cp_cm_lock);
 	}
 	list_for_each_entry(ic, &rds_ib_conns, node) {

@@ -239,7 +239,7 @@ static void note_failure(struct rds_ib_endpoint *ep, enum rds_ib_reason reason)
 
 	WRITE_ONCE(ic->last_failure, reason);
 	if (!ic->failures++)
-		ic->failing_since = jiffies;
+		WRITE_ONCE(ic->failing_since, jiffies);
 	/* An attempt that took this long was pause enough. */
 	if (time_after_eq(jiffies, ep->born + HZ))
 		ic->path->cp_reconnect_jiffies = HZ / 20;

@@ -21,7 +21,10 @@
 #define USUAL_FAILURES	3
 /* A connection with nothing to send tries for so long, unless it is refused. */
 #define IDLE_DIALLING	(20 * HZ)
-#define REFUSED_PAUSE	(3 * HZ / 4)
+/* The pause between tries at a peer is this fraction of the time for which it has refused. */
+#define PAUSE_FRACTION	16
+#define SHORTEST_PAUSE	(3UL * HZ / 4)
+#define LONGEST_PAUSE	(4UL * HZ)
 #define SWEEP_ROUNDS	4
 
 static void supervise(struct work_struct *work);
@@ -123,11 +126,12 @@ static void probe_if_quiet(struct rds_ib_endpoint *ep)
 
 static bool takes_turn(struct rds_ib_conn *ic, u32 round)
 {
+	unsigned long pause = (jiffies - READ_ONCE(ic->failing_since)) / PAUSE_FRACTION;
 	struct rds_ib_peer *peer = ic->host;
 
 	if (peer_has_accepted(ic))
 		return true;
-	if (rds_ib_is_within(peer->dialled_at, REFUSED_PAUSE))
+	if (rds_ib_is_within(peer->dialled_at, clamp(pause, SHORTEST_PAUSE, LONGEST_PAUSE)))
 		return false;
 	/* A whole round has found no taker, so all have had their turn. */
 	if (peer->offered && peer->offered_in != round)

@@ -8,7 +8,7 @@ import time
 
 from lab.guest import Op, Sys
 from lab.host import SOL_RDS, until
-from rds import GET_MR, Socket, eventually, needs, sockaddr, within
+from rds import GET_MR, Socket, eventually, needs, sockaddr
 
 BATCH = 100
 
@@ -101,7 +101,9 @@ def test_unloading_with_1000_connections_takes_under_5_s(a, b):
     a.tidy()
     a.wait_until_unused()
     a.undo.callback(a.load, "ours")
+    b.cut()  # or its own teardown would take half of this machine
     start = time.monotonic()
-    with within(5, a):
-        a.unload()
-        print(f"unloaded in {time.monotonic() - start:.1f} s")
+    a.unload()
+    seconds = time.monotonic() - start
+    print(f"unloaded in {seconds:.1f} s")
+    assert seconds < 5
