@@ -390,7 +390,8 @@ int rds_ib_cm_connect(struct rds_conn_path *path)
 
 	mutex_lock(&path->cp_cm_lock);
 	/* The peer's request may have come in between. */
-	if (!rds_ib_endpoint_locked(ic) && rds_ib_supervise_may_dial(ic))
+	if (!rds_ib_endpoint_locked(ic) && !READ_ONCE(rds_ib_unloading) &&
+	    rds_ib_supervise_may_dial(ic))
 		ep = rds_ib_cm_new_attempt(ic, false);
 	mutex_unlock(&path->cp_cm_lock);
 	if (!ep)

@@ -17,6 +17,8 @@
 
 #define STOPS_AT_ONCE	64
 
+bool rds_ib_unloading;
+
 /* Changes to the list take the lock; conn_free can come with interrupts off. */
 LIST_HEAD(rds_ib_conns);
 static DEFINE_SPINLOCK(conns_lock);

@@ -97,6 +97,9 @@ static inline struct rds_ib_conn *rds_ib_conn_of(const struct rds_connection *co
 #define rds_ib_for_each_conn_rcu(ic) list_for_each_entry_rcu(ic, &rds_ib_conns, node)
 extern struct list_head rds_ib_conns;
 
+/* Set a grace period before rds_ib_conns_destroy(): nothing dials or delivers any more. */
+extern bool rds_ib_unloading;
+
 int rds_ib_conn_alloc(struct rds_connection *conn, gfp_t gfp);
 void rds_ib_conn_free(void *data);
 bool rds_ib_conn_allowed(const struct in6_addr *local, const struct in6_addr *peer, u8 tos);

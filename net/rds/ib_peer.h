@@ -15,6 +15,7 @@
  * @connects: grows whenever one of them comes up
  * @probed_at: jiffies when the supervisor last had one of them probe the peer
  * @dialled_at: jiffies when it last let one that the peer refuses try again
+ * @pause: jiffies from then until the next try
  * @turn: each of those gets one try before this grows
  * @offered: a try is to be had, and the last one that was asked has had its turn
  * @offered_in: the supervisor's round in which it was asked
@@ -29,6 +30,7 @@ struct rds_ib_peer {
 
 	unsigned long probed_at;
 	unsigned long dialled_at;
+	unsigned long pause;
 	u32 turn;
 	bool offered;
 	u32 offered_in;

@@ -324,7 +324,8 @@ static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
 	enum rds_ib_reason reason = check_completion(wc);
 
 	rds_ib_count(rx_cq_event);
-	if (ep->rx.deaf)
+	/* An unload would have to wait for a socket of another transport to read the message. */
+	if (ep->rx.deaf || READ_ONCE(rds_ib_unloading))
 		return;
 	if (!reason) {
 		struct frame frame = {

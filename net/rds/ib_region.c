@@ -19,15 +19,20 @@
 #include "ib_region.h"
 #include "ib_stats.h"
 
-/* Keys that are only kept for a stock peer's retry never stand in their own user's way. */
+/* The user's keys that are only kept for a stock peer's retry give way to a new one. */
 static int check_share(const struct sock *sk, struct rds_ib_pool *pool, u32 nr_pages)
 {
-	int ret;
+	/* Only large regions free enough memory to matter. */
+	struct rds_ib_pool *large = &pool->dev->pools[RDS_IB_POOL_1M];
 
-	do {
-		ret = rds_ib_owner_may_register(sk, pool, nr_pages);
-	} while ((ret || !rds_ib_pool_may_have_room(pool)) && rds_ib_retry_give_way(pool, sk));
-	return ret;
+	for (;;) {
+		int ret = rds_ib_owner_may_register(sk, pool, nr_pages);
+
+		if ((!ret && rds_ib_pool_may_have_room(pool)) ||
+		    !rds_ib_retry_give_way(ret == -ENOMEM ? large : pool, sk))
+			return ret;
+		cond_resched();
+	}
 }
 
 static struct rds_ib_mr *register_for(struct rds_sock *rs, struct rds_connection *conn,

@@ -22,7 +22,7 @@
 #define PEER_QUEUE	256
 /* Twice what seven retries take with the CM's timeout on RoCE */
 #define RETRY_TIME	(8 * HZ)
-/* Kept keys take up at most these fractions of a pool, and of the host's memory. */
+/* A pool keeps at most these fractions of its keys, and of the host's memory. */
 #define POOL_FRACTION	4
 #define MEMORY_FRACTION	32
 

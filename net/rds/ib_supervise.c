@@ -131,7 +131,7 @@ static bool takes_turn(struct rds_ib_conn *ic, u32 round)
 
 	if (peer_has_accepted(ic))
 		return true;
-	if (rds_ib_is_within(peer->dialled_at, clamp(pause, SHORTEST_PAUSE, LONGEST_PAUSE)))
+	if (rds_ib_is_within(peer->dialled_at, peer->pause))
 		return false;
 	/* A whole round has found no taker, so all have had their turn. */
 	if (peer->offered && peer->offered_in != round)
@@ -142,6 +142,7 @@ static bool takes_turn(struct rds_ib_conn *ic, u32 round)
 		return false;
 	ic->turn = peer->turn;
 	peer->dialled_at = jiffies;
+	peer->pause = clamp(pause, SHORTEST_PAUSE, LONGEST_PAUSE);
 	return true;
 }
 

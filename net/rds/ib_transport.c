@@ -20,8 +20,6 @@
 #include "ib_stats.h"
 #include "ib_xmit.h"
 
-static bool unloading;
-
 static int check_local_address(struct net *net, const struct in6_addr *ip, u32 scope)
 {
 	struct rds_ib_device *dev = NULL;
@@ -43,7 +41,7 @@ static int nothing_to_receive(struct rds_conn_path *path)
 /* This is also the one call that follows the queueing of a message, whatever the path's state. */
 static bool is_unloading(struct rds_connection *conn)
 {
-	if (READ_ONCE(unloading))
+	if (READ_ONCE(rds_ib_unloading))
 		return true;
 	rds_ib_detach_queued(conn->c_path);
 	return false;
@@ -192,7 +190,7 @@ static void stop_services(void)
 static void stop_traffic(void)
 {
 	rds_ib_listen_stop();
-	WRITE_ONCE(unloading, true);
+	WRITE_ONCE(rds_ib_unloading, true);
 	/* The socket layer tests the flag, and then queues work, under RCU. */
 	synchronize_rcu();
 	rds_ib_conns_destroy();
