@@ -185,7 +185,6 @@ static enum rds_ib_reason build(struct rds_ib_endpoint *ep)
 	rdma_set_min_rnr_timer(ep->cm_id, IB_RNR_TIMER_000_32);
 	ep->built_at = jiffies;
 	/* Only from here: resolving has a time limit of its own, and may need all of it. */
-	ep->built_at = jiffies;
 	queue_delayed_work(rds_ib_wq, &ep->deadline, deadline(ep));
 	return rds_ib_endpoint_build(ep);
 }

@@ -105,7 +105,7 @@ def test_lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
     cookie = owner.share(source)
     targets = [user.buffer(PAGE) for _ in range(2)]
     user.round_trip()
-    a.drop(SHORT_SENDS)
+    a.drop(f"{SHORT_SENDS} match u32 4 0xffffffff at 56")  # with h_len 4: a probe gets through
     user.rdma(cookie, targets[0], NOTIFY, token=0)
     until("the first READ is done", lambda: targets[0].holds(source))
     if operation == "read":
