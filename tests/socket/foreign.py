@@ -5,6 +5,7 @@ A check that takes `patched` runs twice: the fault must be there in the kernel's
 gone in one built with patches/. A check fails once the kernel is fixed, so these are no part of CI.
 """
 import errno
+import re
 import shutil
 import socket
 import time
@@ -21,7 +22,7 @@ from lab.system import LabError, step
 from rds import (FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE, Socket,
                  connected, raises)
 from test_malformed import PORT
-from test_resources import ALLOCATORS, each_failing_call, only_under
+from test_resources import ALLOCATORS, each_failing_call, never_under, only_under
 
 BARE_ACKS = "u8 0x10 0xff at 33"
 DEVICE_ACKS = "u8 0x11 0xff at 28"  # RoCE's opcode
@@ -81,10 +82,14 @@ def tcp_states(host):
     return [row[3] for row in rows if row[1].endswith(f":{PORT:04X}")]
 
 
+def extent_of(host, module, function):
+    symbols = host.run(rf"grep '\[{module}]' /proc/kallsyms | sort | grep -A1 ' {function}\s'")
+    return [int(line.split()[0], 16) for line in symbols.splitlines()]
+
+
 def fail_allocations(host, module, function, times):
     """Fail the next so many under that function. Return a function that tells if they have."""
-    symbols = host.run(rf"grep '\[{module}]' /proc/kallsyms | sort | grep -A1 ' {function}\s'")
-    only_under(host, *(int(line.split()[0], 16) for line in symbols.splitlines()))
+    only_under(host, *extent_of(host, module, function))
     folder = ALLOCATORS["slab"]
     host.shell.write(f"{folder}/times", times)
     host.set(f"{folder}/probability", 100)
@@ -192,7 +197,8 @@ def test_rxe_reads_a_request_that_has_completed(patched):
             left.receive()
             a.mend()
             time.sleep(1)
-            return "use-after-free in rxe_mr_copy" in a.log()
+            # KASAN names the fault by what the freed memory has become.
+            return re.search(r"KASAN: \S+ in rxe_mr_copy", a.log())
         use(a, "rxe", patched)
         with_stock((a, b), parameters=RETRY_FOR_EVER)
         left, right = connected(a, b)
@@ -264,6 +270,7 @@ def test_siw_leaks_the_page_list_of_a_failed_mr(patched):
         use(a, "siw", patched)
         a.add_device("siw")
         start_listener(a)
+        never_under(a, *extent_of(a, "siw", "siw_get_dma_mr"))  # for the listener's PD
         # Several, since a stale pointer can hide the last from kmemleak.
         have_failed = fail_allocations(a, "siw", "siw_mr_add_mem", 4)
         request(b, a, 4)
