@@ -19,13 +19,12 @@ from lab import cluster, image, kernels
 from lab.guest import Sys
 from lab.host import SOL_RDS, until
 from lab.system import LabError, step
-from rds import (FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE, Socket,
-                 connected, raises)
+from rds import (DEVICE_ACKS, FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE,
+                 Socket, connected, raises)
 from test_malformed import PORT
 from test_resources import ALLOCATORS, each_failing_call, never_under, only_under
 
 BARE_ACKS = "u8 0x10 0xff at 33"
-DEVICE_ACKS = "u8 0x11 0xff at 28"  # RoCE's opcode
 ESTABLISHED, LISTEN = "01", "0A"  # in /proc/net/tcp
 RETRY_FOR_EVER = "rds_ib_retry_count=7"
 

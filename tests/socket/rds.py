@@ -26,6 +26,7 @@ CONTROL_ROOM = 1024
 SYSCTL = "/proc/sys/net/rds/ib"
 BACKENDS = ("frmr", "fmr")
 SHORT_SENDS = "u8 4 0xff at 28"  # for Host.drop(): the opcode of RoCE's one-packet SEND
+DEVICE_ACKS = "u8 0x11 0xff at 28"  # and that of its acknowledgement
 TRACING = "/sys/kernel/tracing"
 
 core, needs, parametrize = pytest.mark.core, pytest.mark.needs, pytest.mark.parametrize
@@ -426,6 +427,16 @@ def within(seconds, *hosts):
     start = running_time(*hosts)
     yield
     assert running_time(*hosts) - start < seconds
+
+
+def lone_message_is_acked(a, b):
+    """Return a new pair whose one message b has read, and has acked within a second."""
+    left, right = connected(a, b, tos=fresh_lane())
+    left.send(b"read")
+    assert right.receive().data == b"read"
+    with within(1, a, b):
+        until("it is acked", lambda: not a.info(10004))
+    return left, right
 
 
 def settle():

@@ -8,10 +8,11 @@ import time
 from lab.guest import Op, Sys
 from lab.host import SOL_RDS, until
 from lab.load import Load
-from rds import (BACKENDS, CANCELED, CANCEL_SENT_TO, DROPPED, FADD, FENCE, INVALIDATE, KIB, MIB,
-                 NOTIFY, PAGE, REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, WRITE, Socket, connected,
-                 connection, core, counting, eventually, flows, fresh_lane, has_struck, inject,
-                 needs, pair, parametrize, raises, reset, settle, sockaddr, tracing, within)
+from rds import (BACKENDS, CANCELED, CANCEL_SENT_TO, DEVICE_ACKS, DROPPED, FADD, FENCE, INVALIDATE,
+                 KIB, MIB, NOTIFY, PAGE, REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, WRITE, Socket,
+                 connected, connection, core, counting, eventually, flows, fresh_lane, has_struck,
+                 inject, lone_message_is_acked, needs, pair, parametrize, raises, reset, settle,
+                 sockaddr, tracing, within)
 from test_messages import congest
 
 DEAD_KEY = 0x7fffff01
@@ -32,6 +33,13 @@ def tear_down(host, peer, tos=0):
     """Reset a connection that is cut off, and wait until its QP has gone."""
     reset(host, peer, tos)
     until("it is torn down", lambda: connection(host, peer, tos)["state"] == "connecting")
+
+
+def restart(host):
+    """End the host's program and load our module anew, so that it remembers no connection."""
+    host.agents[0].restart()
+    host.wait_until_unused()
+    host.change_to("ours")
 
 
 @core
@@ -248,7 +256,7 @@ def test_notification_precedes_the_peers_answer(a, b):
     owner, user = connected(a, b)
     cookie = owner.share(owner.buffer(PAGE))
     user.round_trip()
-    b.drop("u8 0x11 0xff at 28")
+    b.drop(DEVICE_ACKS)
     user.rdma(cookie, user.buffer(PAGE), WRITE | NOTIFY, token=1)
     assert owner.receive().data == b"done"
     owner.send(b"answer")
@@ -300,11 +308,7 @@ def test_free_kills_the_key_of_an_unacked_message(a, b, backend):
 
 @needs("cuts")
 def test_restarted_receiver_is_not_sent_what_it_has_read(a, b):
-    left, right = connected(a, b, tos=fresh_lane())
-    left.send(b"read")
-    assert right.receive().data == b"read"
-    with within(1, a, b):
-        until("it is acked", lambda: not a.info(10004))
+    lone_message_is_acked(a, b)
 
 
 @needs("cuts")
@@ -315,9 +319,7 @@ def test_operation_is_not_repeated_at_a_restarted_peer(a, b):
     a.cut()
     b.cut()
     user.rdma(cookie, user.buffer(PAGE), WRITE | NOTIFY, token=1)
-    a.agents[0].restart()
-    a.wait_until_unused()
-    a.change_to("ours")
+    restart(a)
     a.mend()
     b.mend()
     assert user.status() == (1, DROPPED)
@@ -408,9 +410,7 @@ def test_congested_port_of_a_restarted_peer_clears(a, b):
     congest(left, right)
     a.cut()
     b.cut()
-    b.agents[0].restart()
-    b.wait_until_unused()
-    b.change_to("ours")
+    restart(b)
     a.mend()
     b.mend()
     with within(15, a, b):

@@ -4,7 +4,8 @@ import time
 
 from lab.host import until
 from rds import (INVALIDATE, NOTIFY, PAGE, SUCCESS, USE_ONCE, WRITE, Socket, connected, connection,
-                 fresh_lane, needs, parametrize, pool, reload, settle, within)
+                 fresh_lane, lone_message_is_acked, needs, parametrize, pool, reload, settle,
+                 within)
 from test_malformed import PORT, header, offer
 
 RETRANSMITTED = 4
@@ -71,11 +72,7 @@ def test_kept_keys_give_way_to_new_ones(a, b):
 
 @needs("mixed our-a")
 def test_last_message_is_acked(a, b):
-    left, right = connected(a, b, tos=fresh_lane())
-    left.send(b"read")
-    assert right.receive().data == b"read"
-    with within(1, a, b):
-        until("it is acked", lambda: not a.info(10004))
+    _, right = lone_message_is_acked(a, b)
     assert right.has_nothing()
 
 
