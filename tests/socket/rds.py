@@ -127,7 +127,7 @@ def port_of(name):
 
 
 class Socket:
-    def __init__(self, host, tos=0, ip=None, buffers=4 * MIB, process=0, transport=0):
+    def __init__(self, host, tos=0, ip=None, buffers=4 * MIB, process=0, transport=0, port=0):
         self.host, self.agent, self.ip = host, host.agents[process], ip or host.address
         self.peer = None
         self._messages, self._statuses = [], []
@@ -140,7 +140,7 @@ class Socket:
         if tos:
             self.agent.queue(Op.CALL, Sys.IOCTL, self.fd, SIOCRDSSETTOS,
                              self.agent.place(bytes([tos])))
-        name = sockaddr(self.ip, 0)
+        name = sockaddr(self.ip, port)
         place = self.agent.place(name + struct.pack("i", len(name)))
         self.agent.queue(Op.CALL, Sys.BIND, self.fd, place, len(name))
         _, bound = self.agent.call_and_peek(place, len(name), Sys.GETSOCKNAME, self.fd, place,
@@ -429,9 +429,9 @@ def within(seconds, *hosts):
     assert running_time(*hosts) - start < seconds
 
 
-def lone_message_is_acked(a, b):
+def lone_message_is_acked(a, b, tos):
     """Return a new pair whose one message b has read, and has acked within a second."""
-    left, right = connected(a, b, tos=fresh_lane())
+    left, right = connected(a, b, tos=tos)
     left.send(b"read")
     assert right.receive().data == b"read"
     with within(1, a, b):

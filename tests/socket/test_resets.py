@@ -308,7 +308,16 @@ def test_free_kills_the_key_of_an_unacked_message(a, b, backend):
 
 @needs("cuts")
 def test_restarted_receiver_is_not_sent_what_it_has_read(a, b):
-    lone_message_is_acked(a, b)
+    tos = fresh_lane()
+    left, right = lone_message_is_acked(a, b, tos)
+    a.cut()
+    b.cut()
+    restart(b)
+    successor = Socket(b, tos=tos, port=right.port)
+    a.mend()
+    b.mend()
+    left.send(b"new")
+    assert successor.receive().data == b"new" and successor.has_nothing()
 
 
 @needs("cuts")

@@ -72,7 +72,7 @@ def test_kept_keys_give_way_to_new_ones(a, b):
 
 @needs("mixed our-a")
 def test_last_message_is_acked(a, b):
-    _, right = lone_message_is_acked(a, b)
+    _, right = lone_message_is_acked(a, b, fresh_lane())
     assert right.has_nothing()
 
 
