@@ -38,8 +38,9 @@ LAB_TARGETS := demo check test test-all test-builds foreign-faults bench bench-w
 
 module: $(types) | check-kdir
 	@mkdir -p $(build)/tests
-	@ln -sf $(CURDIR)/net/rds/* $(build)/
-	@ln -sf $(CURDIR)/tests/kunit/* $(build)/tests/
+	@find $(build) -xtype l -delete
+	@cp -Rsf $(CURDIR)/net/rds/. $(build)/
+	@cp -Rsf $(CURDIR)/tests/kunit/. $(build)/tests/
 	$(MAKE) -C $(kdir) M=$(build) CONFIG_RDS_RDMA=m $(options:%=%=y) \
 		$(types:%=rds-core=%) KCPPFLAGS='$(cppflags)' modules
 	@echo "Built $(BUILD)/rds_rdma.ko"

@@ -1,18 +1,20 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Tracepoints of the RDS/RDMA transport. Include them through ib_trace.h. */
+/* Tracepoints of the RDS/RDMA transport. They take plain values, so any layer can use them. */
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM rds_rdma
 
 #if !defined(_TRACE_RDS_RDMA_H) || defined(TRACE_HEADER_MULTI_READ)
 #define _TRACE_RDS_RDMA_H
 
+#include <linux/in6.h>
 #include <linux/tracepoint.h>
+#include <rdma/ib_verbs.h>
 
-#define RDS_IB_REASON_NAME_MAX	20
+#define RDS_IB_TRACE_NAME_MAX	20
 
 DECLARE_EVENT_CLASS(rds_ib_conn_class,
-	TP_PROTO(const struct rds_ib_endpoint *ep),
-	TP_ARGS(ep),
+	TP_PROTO(u32 conn, const struct in6_addr *peer, u8 tos, bool passive, u32 qp, u8 fast),
+	TP_ARGS(conn, peer, tos, passive, qp, fast),
 	TP_STRUCT__entry(
 		__field(u32, conn)
 		__field(u32, qp)
@@ -22,44 +24,65 @@ DECLARE_EVENT_CLASS(rds_ib_conn_class,
 		__field(bool, passive)
 	),
 	TP_fast_assign(
-		__entry->conn = ep->conn->id;
-		__entry->qp = ep->facts.qp_num;
-		memcpy(__entry->peer, &ep->conn->peer, sizeof(__entry->peer));
-		__entry->tos = ep->conn->tos;
-		__entry->fast = ep->fast;
-		__entry->passive = ep->passive;
+		__entry->conn = conn;
+		__entry->qp = qp;
+		memcpy(__entry->peer, peer, sizeof(__entry->peer));
+		__entry->tos = tos;
+		__entry->fast = fast;
+		__entry->passive = passive;
 	),
 	TP_printk("conn=%u peer=%pI6c tos=%u passive=%d qp=%u fast=%u", __entry->conn,
 		  __entry->peer, __entry->tos, __entry->passive, __entry->qp, __entry->fast)
 );
 
 DEFINE_EVENT(rds_ib_conn_class, rds_ib_conn_attempt,
-	TP_PROTO(const struct rds_ib_endpoint *ep), TP_ARGS(ep));
+	TP_PROTO(u32 conn, const struct in6_addr *peer, u8 tos, bool passive, u32 qp, u8 fast),
+	TP_ARGS(conn, peer, tos, passive, qp, fast));
 DEFINE_EVENT(rds_ib_conn_class, rds_ib_conn_up,
-	TP_PROTO(const struct rds_ib_endpoint *ep), TP_ARGS(ep));
+	TP_PROTO(u32 conn, const struct in6_addr *peer, u8 tos, bool passive, u32 qp, u8 fast),
+	TP_ARGS(conn, peer, tos, passive, qp, fast));
 
 DECLARE_EVENT_CLASS(rds_ib_end_class,
-	TP_PROTO(u32 conn, const struct in6_addr *peer, enum rds_ib_reason reason),
+	TP_PROTO(u32 conn, const struct in6_addr *peer, const char *reason),
 	TP_ARGS(conn, peer, reason),
 	TP_STRUCT__entry(
 		__field(u32, conn)
 		__array(u8, peer, sizeof(struct in6_addr))
-		__array(char, reason, RDS_IB_REASON_NAME_MAX)
+		__array(char, reason, RDS_IB_TRACE_NAME_MAX)
 	),
 	TP_fast_assign(
 		__entry->conn = conn;
 		memcpy(__entry->peer, peer, sizeof(__entry->peer));
-		strscpy_pad(__entry->reason, rds_ib_reason_name(reason), RDS_IB_REASON_NAME_MAX);
+		strscpy_pad(__entry->reason, reason, RDS_IB_TRACE_NAME_MAX);
 	),
 	TP_printk("conn=%u peer=%pI6c reason=%s", __entry->conn, __entry->peer, __entry->reason)
 );
 
 DEFINE_EVENT(rds_ib_end_class, rds_ib_conn_drop,
-	TP_PROTO(u32 conn, const struct in6_addr *peer, enum rds_ib_reason reason),
+	TP_PROTO(u32 conn, const struct in6_addr *peer, const char *reason),
 	TP_ARGS(conn, peer, reason));
 DEFINE_EVENT(rds_ib_end_class, rds_ib_conn_refuse,
-	TP_PROTO(u32 conn, const struct in6_addr *peer, enum rds_ib_reason reason),
+	TP_PROTO(u32 conn, const struct in6_addr *peer, const char *reason),
 	TP_ARGS(conn, peer, reason));
+
+DECLARE_EVENT_CLASS(rds_ib_state_class,
+	TP_PROTO(u32 conn, const char *state),
+	TP_ARGS(conn, state),
+	TP_STRUCT__entry(
+		__field(u32, conn)
+		__array(char, state, RDS_IB_TRACE_NAME_MAX)
+	),
+	TP_fast_assign(
+		__entry->conn = conn;
+		strscpy_pad(__entry->state, state, RDS_IB_TRACE_NAME_MAX);
+	),
+	TP_printk("conn=%u state=%s", __entry->conn, __entry->state)
+);
+
+DEFINE_EVENT(rds_ib_state_class, rds_ib_endpoint_state,
+	TP_PROTO(u32 conn, const char *state), TP_ARGS(conn, state));
+DEFINE_EVENT(rds_ib_state_class, rds_ib_tx_state,
+	TP_PROTO(u32 conn, const char *state), TP_ARGS(conn, state));
 
 TRACE_EVENT(rds_ib_post_send,
 	TP_PROTO(const struct ib_qp *qp, const struct ib_send_wr *wr),
@@ -118,8 +141,8 @@ TRACE_EVENT(rds_ib_completion,
 );
 
 DECLARE_EVENT_CLASS(rds_ib_mr_class,
-	TP_PROTO(const struct rds_ib_mr *mr),
-	TP_ARGS(mr),
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined),
 	TP_STRUCT__entry(
 		__field(u32, key)
 		__field(u32, pages)
@@ -127,27 +150,33 @@ DECLARE_EVENT_CLASS(rds_ib_mr_class,
 		__field(bool, pipelined)
 	),
 	TP_fast_assign(
-		__entry->key = mr->key;
-		__entry->pages = mr->nr_pages;
-		__entry->small = mr->pool->id == RDS_IB_POOL_8K;
-		__entry->pipelined = mr->backend == &rds_ib_frmr_backend;
+		__entry->key = key;
+		__entry->pages = pages;
+		__entry->small = small;
+		__entry->pipelined = pipelined;
 	),
 	TP_printk("key=%#x pages=%u pool=%s backend=%s", __entry->key, __entry->pages,
 		  __entry->small ? "8k" : "1m", __entry->pipelined ? "frmr" : "fmr")
 );
 
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_register,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_replay,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_release,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_dead,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_unpin,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 DEFINE_EVENT(rds_ib_mr_class, rds_ib_mr_destroy,
-	TP_PROTO(const struct rds_ib_mr *mr), TP_ARGS(mr));
+	TP_PROTO(u32 key, u32 pages, bool small, bool pipelined),
+	TP_ARGS(key, pages, small, pipelined));
 
 #endif
 

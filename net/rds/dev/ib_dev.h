@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The device layer: the table of devices, what each can do, DMA, CQs, and the
+ * loopback QP on which work that belongs to no connection runs.
+ */
+#ifndef _RDS_IB_DEV_H
+#define _RDS_IB_DEV_H
+
+#include <linux/kref.h>
+#include <linux/percpu-refcount.h>
+#include <linux/ratelimit.h>
+#include <rdma/ib_verbs.h>
+
+#include "../base/ib_base.h"
+#include "../proto/ib_proto.h"
+
+/* A frame needs two SGEs for its header, which may straddle pages, and one for each chunk. */
+#define RDS_IB_MAX_SGE		(2 + RDS_IB_MAX_CHUNKS)
+/* A device with fewer MRs is not used. The pools keep up to half as many as spares. */
+#define RDS_IB_LEAST_MRS	2048U
+
+/* Which device has which of these is in the one table of ib_caps.c. */
+enum rds_ib_feature {
+	/* A send completion proves that the peer has the data, and has all that came before. */
+	RDS_IB_CAP_END_TO_END		= BIT(0),
+	/* A READ can land in any local buffers, with no MR of its own. */
+	RDS_IB_CAP_SCATTER_READ		= BIT(1),
+	/* A QP can be connected to itself without the CM. */
+	RDS_IB_CAP_SELF_CONNECT		= BIT(2),
+	/* A SEND that finds no receive is retried, which stock's format relies on. */
+	RDS_IB_CAP_RNR_RETRY		= BIT(3),
+	/* The device gives up on a silent peer within seconds, where TCP would take minutes. */
+	RDS_IB_CAP_RETRY_LIMIT		= BIT(4),
+
+	/* Packet handlers can still use a failed QP while it is destroyed. */
+	RDS_IB_QUIRK_LATE_PACKETS	= BIT(16),
+	/* The retry of a fenced request waits for later READs too, and so for ever. */
+	RDS_IB_QUIRK_FENCE_BLOCKS_RETRY	= BIT(17),
+	/* Each post puts off a retransmission that is due. */
+	RDS_IB_QUIRK_POST_DELAYS_RETRY	= BIT(18),
+	/* The access error event comes before the NAK is sent, and a teardown would cut it off. */
+	RDS_IB_QUIRK_EVENT_BEFORE_NAK	= BIT(19),
+	/* rdma_connect() blocks until TCP has connected or given up. */
+	RDS_IB_QUIRK_CONNECT_BLOCKS	= BIT(20),
+	/* A listener closes if a connection to it ends before it was accepted. */
+	RDS_IB_QUIRK_FRAGILE_LISTENER	= BIT(21),
+	/* A REG_MR on an idle send queue can wait behind the response to the peer's READ. */
+	RDS_IB_QUIRK_REG_NEEDS_PEER	= BIT(22),
+	/* A request whose TCP connection has broken fails with IB_WC_LOC_QP_OP_ERR. */
+	RDS_IB_QUIRK_FLUSH_AS_OP_ERROR	= BIT(23),
+	/* TCP keeps an unsignalled WRITE's pages, and a signalled WRITE can overtake a READ. */
+	RDS_IB_QUIRK_LENDS_PAGES	= BIT(24),
+};
+
+/* What the device can do, cut down to what this transport can use */
+struct rds_ib_caps {
+	u32 features;		/* enum rds_ib_feature */
+	u32 send_sge;
+	u32 read_sge;
+	u32 recv_sge;
+	u32 queue;		/* work requests in one queue, the drain marker apart */
+	u32 mr_pages;
+	u8 reads_in;		/* READs and atomics at once, from a peer */
+	u8 reads_out;		/* and to it */
+};
+
+/* An address of this host or of a peer: IPv4 ones mapped, link-local ones with their interface */
+struct rds_ib_address {
+	struct in6_addr ip;
+	u32 scope;
+};
+
+/* The atomics that a device has been seen to do */
+#define RDS_IB_ATOMICS_KNOWN	BIT(0)
+#define RDS_IB_ATOMICS_PLAIN	BIT(1)
+#define RDS_IB_ATOMICS_MASKED	BIT(2)
+
+struct rds_ib_loopback_qp;
+
+/**
+ * struct rds_ib_loopback - a device's own QP; ib_loopback.c owns it
+ * @lock: guards the rest, and is held while rds_ib_loopback_run() waits
+ * @qp: NULL before the first use, and when it could not be rebuilt
+ * @addr: an address of the device, to build QPs on
+ * @atomics: RDS_IB_ATOMICS_*; also read without the lock
+ * @probes: rations the attempts to find that out, each of which may take long
+ */
+struct rds_ib_loopback {
+	struct mutex lock;	/* see above */
+	struct rds_ib_loopback_qp __rcu *qp;
+	struct rds_ib_address addr;
+	unsigned int atomics;
+	struct ratelimit_state probes;
+};
+
+/**
+ * struct rds_ib_device - what the transport keeps for one RDMA device
+ * @ib: the device
+ * @pd: the one protection domain, so that every key works on every QP
+ * @caps: what the transport may ask of it
+ * @id: index in the table of devices
+ * @users: holders of @ib and @pd, whom the removal waits for
+ * @unused: completed when the last of them has gone
+ * @closing_cqs: CQs that wait for a grace period, and which the removal waits for too
+ * @kref: holders of this structure's memory, who may outlast the removal
+ * @rcu: the table is read under RCU
+ * @loopback: the device's own QP
+ * @priv: the memory layer's part
+ */
+struct rds_ib_device {
+	struct ib_device *ib;
+	struct ib_pd *pd;
+	struct rds_ib_caps caps;
+	u32 id;
+	struct percpu_ref users;
+	struct completion unused;
+	atomic_t closing_cqs;
+	struct kref kref;
+	struct rcu_head rcu;
+	struct rds_ib_loopback loopback;
+	u8 priv[] ____cacheline_aligned;
+};
+
+/**
+ * struct rds_ib_device_ops - how the upper layers learn of devices; each call may sleep
+ * @priv_size: the size of a device's @priv, which starts out zeroed
+ * @add: set up @priv. Nobody can find the device yet.
+ * @stop: make all users let go. No new ones get in.
+ * @remove: free what is left on the device, which has no users any more
+ */
+struct rds_ib_device_ops {
+	size_t priv_size;
+	void (*add)(struct rds_ib_device *dev);
+	void (*stop)(struct rds_ib_device *dev);
+	void (*remove)(struct rds_ib_device *dev);
+};
+
+static inline bool rds_ib_device_has(const struct rds_ib_device *dev, enum rds_ib_feature feature)
+{
+	return dev->caps.features & feature;
+}
+
+/* Become a user of a device that is held by RCU or by its kref, unless it is being removed. */
+static inline bool rds_ib_device_tryget(struct rds_ib_device *dev)
+{
+	return percpu_ref_tryget_live(&dev->users);
+}
+
+/* Stop being a user. Without its kref, @dev may be gone on return. */
+static inline void rds_ib_device_put(struct rds_ib_device *dev)
+{
+	percpu_ref_put(&dev->users);
+}
+
+static inline bool rds_ib_device_is_dying(struct rds_ib_device *dev)
+{
+	return percpu_ref_is_dying(&dev->users);
+}
+
+int rds_ib_devices_init(const struct rds_ib_device_ops *ops);
+void rds_ib_devices_exit(void);
+struct rds_ib_device *rds_ib_device_get_by_address(const struct rds_ib_address *addr);
+struct rds_ib_device *rds_ib_device_get_by_ib(struct ib_device *ib);
+void rds_ib_device_unref(struct rds_ib_device *dev);
+struct rds_ib_device *rds_ib_device_next(struct rds_ib_device *prev);
+u32 rds_ib_device_features(struct ib_device *ib);
+
+/* The loop holds the kref of each device in turn, so it must not be left early. */
+#define rds_ib_for_each_device(dev) \
+	for (dev = rds_ib_device_next(NULL); dev; dev = rds_ib_device_next(dev))
+
+void rds_ib_address_to_sockaddr(const struct rds_ib_address *addr, u16 port,
+				struct sockaddr_storage *storage);
+struct in6_addr rds_ib_address_ip(const struct sockaddr_storage *storage);
+
+/* CQs */
+
+/* The ranges into which a CQ's wr_ids are divided */
+enum rds_ib_wr_kind {
+	RDS_IB_WR_SEND,
+	RDS_IB_WR_RECV,
+	RDS_IB_WR_MR,
+	RDS_IB_WR_KINDS
+};
+
+/* The indices in the range for MRs. Only the last request of a chain is signalled. */
+enum {
+	RDS_IB_MR_INNER,
+	RDS_IB_MR_LAST,
+	RDS_IB_MR_IDS
+};
+
+/**
+ * struct rds_ib_wr_range - the wr_ids of one kind of work request
+ * @count: how many there are
+ * @done: is called in softirq for each completion, with the wr_id's index in the
+ *	range. Calls for one CQ never overlap.
+ * @context: is passed to @done
+ */
+struct rds_ib_wr_range {
+	u32 count;
+	void (*done)(void *context, u32 index, struct ib_wc *wc);
+	void *context;
+};
+
+/* ib_cq.c owns all of this. */
+struct rds_ib_cq {
+	struct ib_cq *ib;
+	struct rds_ib_device *dev;
+	struct rcu_work free_work;
+	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
+	struct ib_cqe *first[RDS_IB_WR_KINDS];
+	struct ib_cqe ids[];
+};
+
+/* Return what to put into the wr_cqe of a work request. */
+static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_kind kind, u32 index)
+{
+	return cq->first[kind] + index;
+}
+
+struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spread,
+				   const struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS]);
+void rds_ib_cq_destroy(struct rds_ib_cq *cq);
+void rds_ib_cq_label_chain(struct rds_ib_cq *cq, struct ib_send_wr *first);
+
+/* Posting and DMA. These count and trace each call, and work in any context. */
+
+int rds_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first);
+int rds_ib_post_mr_work(struct ib_qp *qp, const struct ib_send_wr *first);
+int rds_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *first);
+int rds_ib_map_page(struct ib_device *device, struct page *page, u32 offset, u32 len,
+		    enum dma_data_direction dir, u64 *addr);
+void rds_ib_unmap_page(struct ib_device *device, u64 addr, u32 len, enum dma_data_direction dir);
+int rds_ib_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+		  enum dma_data_direction dir);
+void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+		     enum dma_data_direction dir);
+void rds_ib_destroy_id(struct rdma_cm_id *id);
+
+/**
+ * struct rds_ib_cursor - a position in a DMA-mapped scatterlist
+ * @sg: the current segment
+ * @offset: bytes of it already passed
+ * @left: bytes from here to the end of the list
+ */
+struct rds_ib_cursor {
+	struct scatterlist *sg;
+	u32 offset;
+	u32 left;
+};
+
+void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len);
+u32 rds_ib_cursor_reach(const struct rds_ib_cursor *cursor, u32 max_sge);
+u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct ib_sge *sge);
+
+/* The loopback QP */
+
+/**
+ * struct rds_ib_loopback_req - a chain on the loopback QP that nobody sleeps for
+ * @node: in the QP's list of posted chains
+ * @done: is called with no lock held, usually in softirq, with 0 or an errno
+ */
+struct rds_ib_loopback_req {
+	struct list_head node;
+	void (*done)(struct rds_ib_loopback_req *req, int err);
+};
+
+/* Return the longest chain that the loopback QP takes. */
+static inline u32 rds_ib_loopback_depth(const struct rds_ib_device *dev)
+{
+	return min(64U, dev->caps.queue / 2);
+}
+
+int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr);
+int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first);
+bool rds_ib_loopback_post(struct rds_ib_device *dev, struct ib_send_wr *wr,
+			  struct rds_ib_loopback_req *req);
+int rds_ib_loopback_run_once(struct rds_ib_device *dev, const struct rds_ib_address *addr,
+			     struct ib_send_wr *first);
+
+#endif

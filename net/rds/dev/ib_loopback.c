@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The device's own QP, which is built at its first use and again after each failure.
+ *
+ * Registrations and invalidations run here without waiting for any peer. Completions
+ * come in softirq, so anyone who may sleep may wait for them.
+ */
+#include "ib_dev_priv.h"
+
+#define PROBE_INTERVAL	(30 * HZ)
+#define PROBE_BURST	4
+
+/* Set up the loopback of a new device, without a QP. Context: Any. */
+void rds_ib_loopback_init(struct rds_ib_device *dev)
+{
+	mutex_init(&dev->loopback.lock);
+	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
+		dev->loopback.atomics = RDS_IB_ATOMICS_KNOWN;
+	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
+	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
+}
+
+static void rds_ib_loopback_destroy_locked(struct rds_ib_loopback *loop)
+{
+	struct rds_ib_loopback_qp *lqp;
+
+	lqp = rcu_replace_pointer(loop->qp, NULL, lockdep_is_held(&loop->lock));
+	if (lqp)
+		rds_ib_loopback_qp_destroy(lqp);
+}
+
+/* Return a working QP or an ERR_PTR. */
+static struct rds_ib_loopback_qp *rds_ib_loopback_get_locked(struct rds_ib_device *dev)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	struct rds_ib_loopback_qp *lqp;
+
+	lqp = rcu_dereference_protected(loop->qp, lockdep_is_held(&loop->lock));
+	if (lqp && !rds_ib_loopback_qp_has_failed(lqp))
+		return lqp;
+	rds_ib_loopback_destroy_locked(loop);
+	lqp = rds_ib_loopback_qp_create(dev, &loop->addr);
+	if (!IS_ERR(lqp)) {
+		rds_ib_count(loopback_builds);
+		rcu_assign_pointer(loop->qp, lqp);
+	}
+	return lqp;
+}
+
+/* Free the QP of a device that has no MR in use any more. Context: Process; sleeps. */
+void rds_ib_loopback_close(struct rds_ib_device *dev)
+{
+	mutex_lock(&dev->loopback.lock);
+	rds_ib_loopback_destroy_locked(&dev->loopback);
+	mutex_unlock(&dev->loopback.lock);
+}
+
+/**
+ * rds_ib_loopback_prepare - see that the QP exists and that the device's atomics are known
+ * @dev: the device, of which the caller is a user
+ * @addr: one of its addresses
+ *
+ * Context: Process; sleeps unless both are so already. Not in a CM handler.
+ * Return: 0 or an errno.
+ */
+int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	int ret;
+
+	might_sleep();
+	if (rcu_access_pointer(loop->qp) && READ_ONCE(loop->atomics))
+		return 0;
+	mutex_lock(&loop->lock);
+	loop->addr = *addr;
+	/* The lock keeps other callers from overtaking the probe and finding no atomics. */
+	if (!loop->atomics && __ratelimit(&loop->probes))
+		WRITE_ONCE(loop->atomics, rds_ib_probe_atomics(dev, addr));
+	ret = PTR_ERR_OR_ZERO(rds_ib_loopback_get_locked(dev));
+	mutex_unlock(&loop->lock);
+	return ret;
+}
+
+/**
+ * rds_ib_loopback_run - run a chain on the device's QP, and wait for it
+ * @dev: a device that was prepared once, and has a user or an MR in use
+ * @first: the chain, of at most rds_ib_loopback_depth() requests
+ *
+ * Context: Process; sleeps. Takes the loopback lock.
+ * Return: 0, or an errno if it is unknown which requests ran. None runs any more.
+ */
+int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first)
+{
+	struct rds_ib_loopback *loop = &dev->loopback;
+	struct rds_ib_loopback_qp *lqp;
+	int ret;
+
+	mutex_lock(&loop->lock);
+	lqp = rds_ib_loopback_get_locked(dev);
+	ret = PTR_ERR_OR_ZERO(lqp) ?: rds_ib_loopback_qp_run(lqp, first);
+	if (ret)
+		rds_ib_loopback_destroy_locked(loop);
+	mutex_unlock(&loop->lock);
+	return ret;
+}
+
+/**
+ * rds_ib_loopback_post - post one work request on the device's QP, without waiting
+ * @dev: a device that has an MR in use
+ * @wr: the request; its wr_id and flags are filled in
+ * @req: has its @done set, which is called unless this returns false
+ *
+ * Context: Softirq, or BHs off.
+ * Return: false if there is no working QP or no room. rds_ib_loopback_run() mends either.
+ */
+bool rds_ib_loopback_post(struct rds_ib_device *dev, struct ib_send_wr *wr,
+			  struct rds_ib_loopback_req *req)
+{
+	struct rds_ib_loopback_qp *lqp;
+	bool posted;
+
+	rcu_read_lock();
+	lqp = rcu_dereference(dev->loopback.qp);
+	posted = lqp && rds_ib_loopback_qp_post(lqp, wr, req);
+	rcu_read_unlock();
+	return posted;
+}
+
+/**
+ * rds_ib_loopback_run_once - run a chain that may well fail, on a QP of its own
+ * @dev: the device
+ * @addr: one of its addresses; or NULL for its first GID, which need not carry packets
+ * @first: the chain; none of it runs any more on return
+ *
+ * Context: Process; sleeps. Not in a CM handler.
+ * Return: 0; -EIO if the device refused or failed a request; -EAGAIN if no QP could be
+ * made, or if the QP broke or fell silent for some other reason.
+ */
+int rds_ib_loopback_run_once(struct rds_ib_device *dev, const struct rds_ib_address *addr,
+			     struct ib_send_wr *first)
+{
+	struct rds_ib_loopback_qp *lqp = rds_ib_loopback_qp_create(dev, addr);
+	int ret;
+
+	if (IS_ERR(lqp))
+		return -EAGAIN;
+	ret = rds_ib_loopback_qp_run(lqp, first);
+	rds_ib_loopback_qp_destroy(lqp);
+	return ret;
+}

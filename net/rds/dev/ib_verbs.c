@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Posting and DMA mapping, cutting a mapped scatterlist into SGEs, and ending a CM id.
+ *
+ * Software devices forgive a missing unmap, so every mapping is counted here, and the
+ * tests compare the counts.
+ */
+#include "ib_dev_priv.h"
+
+int rds_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first)
+{
+	if (rds_ib_should_fail(RDS_IB_FAULT_POST))
+		return -ENOMEM;
+	for (const struct ib_send_wr *wr = first; wr; wr = wr->next) {
+		trace_rds_ib_post_send(qp, wr);
+		rds_ib_count(work_requests);
+	}
+	rds_ib_count(posts);
+	return ib_post_send(qp, first, NULL);
+}
+
+/* Fail a QP if a test has asked for that. Only soft-RoCE can do it without sleeping. */
+void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep)
+{
+	if (IS_ENABLED(CONFIG_RDS_RDMA_FAULT_INJECTION) &&
+	    (may_sleep || qp->device->ops.driver_id == RDMA_DRIVER_RXE) &&
+	    rds_ib_should_fail(RDS_IB_FAULT_FLUSH))
+		ib_modify_qp(qp, &(struct ib_qp_attr){ .qp_state = IB_QPS_ERR }, IB_QP_STATE);
+}
+
+/* Post a chain that starts with REG_MRs. */
+int rds_ib_post_mr_work(struct ib_qp *qp, const struct ib_send_wr *first)
+{
+	int ret;
+
+	rds_ib_inject_flush(qp, false);
+	ret = rds_ib_post_send(qp, first);
+	rds_ib_inject_flush(qp, false);
+	return ret;
+}
+
+int rds_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *first)
+{
+	if (rds_ib_should_fail(RDS_IB_FAULT_POST))
+		return -ENOMEM;
+	for (const struct ib_recv_wr *wr = first; wr; wr = wr->next) {
+		trace_rds_ib_post_recv(qp, wr);
+		rds_ib_count(work_requests);
+	}
+	rds_ib_count(posts);
+	return ib_post_recv(qp, first, NULL);
+}
+
+int rds_ib_map_page(struct ib_device *device, struct page *page, u32 offset, u32 len,
+		    enum dma_data_direction dir, u64 *addr)
+{
+	if (rds_ib_should_fail(RDS_IB_FAULT_MAP))
+		return -ENOMEM;
+	*addr = ib_dma_map_page(device, page, offset, len, dir);
+	if (ib_dma_mapping_error(device, *addr))
+		return -ENOMEM;
+	rds_ib_count(dma_maps);
+	return 0;
+}
+
+void rds_ib_unmap_page(struct ib_device *device, u64 addr, u32 len, enum dma_data_direction dir)
+{
+	ib_dma_unmap_page(device, addr, len, dir);
+	rds_ib_count(dma_unmaps);
+}
+
+/* Return the number of DMA segments, or 0 on failure. */
+int rds_ib_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+		  enum dma_data_direction dir)
+{
+	int segments;
+
+	if (rds_ib_should_fail(RDS_IB_FAULT_MAP))
+		return 0;
+	segments = ib_dma_map_sg(device, sg, nents, dir);
+	if (segments)
+		rds_ib_count(dma_maps);
+	return segments;
+}
+
+void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+		     enum dma_data_direction dir)
+{
+	ib_dma_unmap_sg(device, sg, nents, dir);
+	rds_ib_count(dma_unmaps);
+}
+
+static u32 rds_ib_cursor_segment_left(const struct rds_ib_cursor *cursor)
+{
+	return sg_dma_len(cursor->sg) - cursor->offset;
+}
+
+/* Move on by @len bytes, of which there must be enough. */
+void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len)
+{
+	cursor->left -= len;
+	cursor->offset += len;
+	while (cursor->left && cursor->offset >= sg_dma_len(cursor->sg)) {
+		cursor->offset -= sg_dma_len(cursor->sg);
+		cursor->sg = sg_next(cursor->sg);
+	}
+}
+
+/* Return how many bytes from here fit into @max_sge SGEs. */
+u32 rds_ib_cursor_reach(const struct rds_ib_cursor *cursor, u32 max_sge)
+{
+	struct rds_ib_cursor scout = *cursor;
+
+	while (max_sge-- && scout.left)
+		rds_ib_cursor_skip(&scout, rds_ib_cursor_segment_left(&scout));
+	return cursor->left - scout.left;
+}
+
+/* Describe the next @len bytes in @sge and move past them. Return the SGEs used. */
+u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct ib_sge *sge)
+{
+	u32 used;
+
+	for (used = 0; len; used++) {
+		sge[used].addr = sg_dma_address(cursor->sg) + cursor->offset;
+		sge[used].length = min(len, rds_ib_cursor_segment_left(cursor));
+		sge[used].lkey = lkey;
+		len -= sge[used].length;
+		rds_ib_cursor_skip(cursor, sge[used].length);
+	}
+	return used;
+}
+
+/* Destroy a CM id that may have resolved an address. Context: Process; sleeps. */
+void rds_ib_destroy_id(struct rdma_cm_id *id)
+{
+	/* The CM does not wait for its address handler, which may still be unlocking the id. */
+	rdma_addr_cancel(&id->route.addr.dev_addr);
+	rdma_destroy_id(id);
+}

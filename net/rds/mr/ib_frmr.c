@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The pipelined backend: nobody sleeps for a registration.
+ *
+ * The REG_MR joins its device's queue (ib_reg_queue.c), and usually goes to the device
+ * in one chain with the message that carries its key.
+ *
+ * After a reset that message is sent again with the same key, so the key must survive the
+ * QP. A flushed REG_MR may or may not have run. It is replayed alone on a QP of its own,
+ * where success and "already valid" both leave the key alive. The MR is then destroyed
+ * after this use.
+ */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include <linux/delay.h>
+
+#include "ib_mr_priv.h"
+
+#define REPLAY_PAUSE_MS		10
+
+static int rds_ib_frmr_reg(struct rds_ib_mr *mr)
+{
+	rds_ib_reg_enqueue(mr);
+	rds_ib_count(frmr_registrations);
+	return 0;
+}
+
+static bool rds_ib_frmr_is_done(const struct rds_ib_mr *mr)
+{
+	return rds_ib_reg_completed(mr->pool->dev) >= mr->reg_seq;
+}
+
+static void rds_ib_frmr_wait(struct rds_ib_mr *mr)
+{
+	if (!rds_ib_frmr_is_done(mr))
+		rds_ib_reg_wait(mr);
+}
+
+/* The loss of the MR's address may be what flushed its registration, so any GID is tried too. */
+static bool rds_ib_frmr_try_replay(struct rds_ib_device *dev, struct rds_ib_mr *mr)
+{
+	return rds_ib_loopback_run_once(dev, &mr->addr, &mr->reg.wr) != -EAGAIN ||
+	       rds_ib_loopback_run_once(dev, NULL, &mr->reg.wr) != -EAGAIN;
+}
+
+static void rds_ib_frmr_replay(struct rds_ib_mr *mr, int *pauses)
+{
+	struct rds_ib_device *dev = mr->pool->dev;
+
+	rds_ib_mr_trace(replay, mr);
+	rds_ib_count(frmr_replayed);
+	mr->needs_destroy = true;
+	mr->reg.wr.next = NULL;
+	while (!rds_ib_device_is_dying(dev) && !rds_ib_frmr_try_replay(dev, mr)) {
+		if (--*pauses < 0) {
+			pr_warn_ratelimited("%s does no work: peers may find a new key dead\n",
+					    dev_name(&dev->ib->dev));
+			/* A query then gets a refusal, and the peer stops trying the key. */
+			WRITE_ONCE(mr->end, 0);
+			return;
+		}
+		msleep(REPLAY_PAUSE_MS);
+	}
+}
+
+const struct rds_ib_mr_ops rds_ib_frmr_ops = {
+	.reg = rds_ib_frmr_reg,
+	.is_done = rds_ib_frmr_is_done,
+	.wait = rds_ib_frmr_wait,
+	.replay = rds_ib_frmr_replay,
+};

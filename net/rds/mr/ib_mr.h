@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The memory layer's only door.
+ *
+ * Each device has two pools of MRs: the 8K pool for regions of up to 8 KiB, and the 1M
+ * pool for larger ones. An MR moves between its pool's lists as its key is issued,
+ * released and killed, and a flush worker kills released keys in batches. A backend
+ * brings a key to life, and is reached only through struct rds_ib_mr_ops.
+ * docs/memory-registration.md has the promises on keys, and a diagram of the states.
+ */
+#ifndef _RDS_IB_MR_H
+#define _RDS_IB_MR_H
+
+#include "../dev/ib_dev.h"
+
+struct rds_ib_mr;
+
+/* An MR is always on the list of its state. */
+enum rds_ib_mr_state {
+	RDS_IB_MR_CLEAN,	/* key dead, no pages; reused first in, first out */
+	RDS_IB_MR_USED,		/* key alive, or about to be */
+	RDS_IB_MR_FREE,		/* released; key alive until the next flush */
+	RDS_IB_MR_DYING,	/* being invalidated by the holder of the flush lock */
+	RDS_IB_MR_DYING_ALONE,	/* being invalidated for a parked message, with no flush */
+	RDS_IB_MR_REVOKED,	/* key dead, no pages, but the socket layer still holds it */
+	RDS_IB_MR_DROP,		/* key dead, no pages; to be destroyed */
+	RDS_IB_MR_STATES
+};
+
+enum rds_ib_pool_id {
+	RDS_IB_POOL_8K,
+	RDS_IB_POOL_1M,
+	RDS_IB_POOLS
+};
+
+/* ib_pool.c owns all of this but @retained. */
+struct rds_ib_pool {
+	struct rds_ib_device *dev;
+	enum rds_ib_pool_id id;
+	u32 limit;			/* of regions: MRs that are neither clean nor dropped */
+	u32 max_pages;			/* of one MR */
+	u32 spares;			/* clean MRs that take turns, besides those */
+
+	spinlock_t lock;		/* guards this group; taken with BHs off */
+	struct list_head lists[RDS_IB_MR_STATES];
+	u32 counts[RDS_IB_MR_STATES];
+	u32 total;
+	unsigned long pinned;		/* pages of all MRs */
+	unsigned long stale;		/* pages of the free and dying ones */
+	u64 releases;			/* how many there have been */
+	unsigned long flush_at;		/* when @flush_work is due, if it is pending */
+	u32 unneeded;			/* fewest clean MRs since the last trim */
+	bool active;			/* an MR was taken since the last trim */
+	bool closed;			/* the device is gone */
+	wait_queue_head_t wait;		/* for room at the limit, or for a key to die */
+
+	struct mutex flush_lock;	/* held to kill a batch or to destroy an MR */
+	struct delayed_work flush_work;
+	struct delayed_work trim_work;
+
+	struct {			/* ib_retain.c owns this, under its lock */
+		struct list_head mrs;	/* in the order of their last use */
+		u32 keys;
+		unsigned long pages;
+	} retained;
+};
+
+/**
+ * struct rds_ib_mr_ops - a backend: one way to bring a key to life
+ * @reg: start the registration of a mapped MR. On failure it is no longer running,
+ *	though it may have run. May sleep.
+ * @is_done: tell whether the device has finished the registration. Does not sleep.
+ * @wait: sleep until it has
+ * @replay: redo a registration from the device's queue whose QP has failed. May sleep,
+ *	and pause as often as *@pauses allows. NULL if @reg does not use that queue.
+ * @max_remaps: destroy an MR after this many registrations; 0 for never
+ */
+struct rds_ib_mr_ops {
+	int (*reg)(struct rds_ib_mr *mr);
+	bool (*is_done)(const struct rds_ib_mr *mr);
+	void (*wait)(struct rds_ib_mr *mr);
+	void (*replay)(struct rds_ib_mr *mr, int *pauses);
+	unsigned int max_remaps;
+};
+
+int rds_ib_mr_init(void);
+void rds_ib_mr_exit(void);
+void rds_ib_mr_add_device(struct rds_ib_device *dev);
+void rds_ib_mr_remove_device(struct rds_ib_device *dev);
+
+/* Regions */
+
+/**
+ * struct rds_ib_region_req - a program's request for a key
+ * @rs: its socket, which is bound
+ * @sg: a kmalloc array of whole pinned pages, which passes to the MR on success
+ * @nr_pages: its length
+ * @offset: of the region's first byte in the first page
+ * @len: of the region
+ * @flags: RDS_RDMA_USE_ONCE and RDS_RDMA_INVALIDATE
+ * @dev: the device of the key's message, of which the caller is a user; or NULL
+ * @with_message: the request came with a message, as RDS_CMSG_RDMA_MAP
+ * @prompt: that message will be posted soon, and can take the REG_MR along
+ */
+struct rds_ib_region_req {
+	struct rds_sock *rs;
+	struct scatterlist *sg;
+	u32 nr_pages;
+	u32 offset;
+	u32 len;
+	u32 flags;
+	struct rds_ib_device *dev;
+	bool with_message;
+	bool prompt;
+};
+
+/**
+ * struct rds_ib_retained - the keys that one QP's stock peer may still need for a READ
+ * @node: in the list of those that have keys
+ * @mrs: their MRs, each held, in the order of their last use
+ * @expiry: releases them as their time runs out
+ *
+ * ib_retain.c owns this, under its lock.
+ */
+struct rds_ib_retained {
+	struct list_head node;
+	struct list_head mrs;
+	struct delayed_work expiry;
+};
+
+/**
+ * struct rds_ib_key_use - where the news of a peer's operation on one of our keys has arrived
+ * @local: the connection's local address
+ * @retained: for a stock peer, its QP's keys; otherwise NULL
+ * @frame: how many frames that QP has brought
+ * @waiter: is woken when the message may be delivered, if it has to wait
+ */
+struct rds_ib_key_use {
+	const struct in6_addr *local;
+	struct rds_ib_retained *retained;
+	u32 frame;
+	struct rds_ib_waiter *waiter;
+};
+
+struct rds_ib_mr *rds_ib_region_register(const struct rds_ib_region_req *req, u32 *key);
+void rds_ib_region_revoke(void *handle, bool at_once);
+bool rds_ib_region_note_use(struct rds_header *hdr, const struct rds_ib_key_use *use);
+bool rds_ib_region_allows(const struct rds_ib_device *dev, const struct rds_ib_query *query);
+void rds_ib_sync_mr(void *handle, int direction);
+void rds_ib_free_mr(void *handle, int invalidate);
+void rds_ib_flush_mrs(void);
+void rds_ib_retained_init(struct rds_ib_retained *retained);
+void rds_ib_retained_exit(struct rds_ib_retained *retained);
+
+/* The registration barrier, which keeps a message from overtaking the REG_MR of a key in it */
+
+/**
+ * struct rds_ib_reg_queue - a device's registrations that nobody sleeps for, in order
+ * @lock: guards the lists and all changes; taken with BHs off
+ * @queued: the MRs that are not yet in a batch
+ * @posted: the batches that are with the device
+ * @waiters: are told when one of those completes
+ * @batched: the number of the last registration that went into a batch
+ * @issued: the number of the last registration
+ * @completed: no registration up to this number is outstanding
+ * @sleepers: those who wait for @completed to grow
+ * @work: runs on the loopback QP what no connection has claimed
+ */
+struct rds_ib_reg_queue {
+	spinlock_t lock;	/* see above */
+	struct list_head queued;
+	struct list_head posted;
+	struct list_head waiters;
+	u64 batched;
+	atomic64_t issued;
+	atomic64_t completed;
+	wait_queue_head_t sleepers;
+	struct delayed_work work;
+};
+
+/**
+ * struct rds_ib_reg_batch - registrations that are posted as one chain
+ * @node: in the queue's list of posted batches
+ * @mrs: their MRs, in order
+ * @count: how many; 0 if the batch is not in use
+ * @first: the first one's number; the others follow without a gap
+ * @head: the chain
+ * @tail: its last request
+ */
+struct rds_ib_reg_batch {
+	struct list_head node;
+	struct list_head mrs;
+	u32 count;
+	u64 first;
+	struct ib_send_wr *head;
+	struct ib_send_wr *tail;
+};
+
+/* This has @work queued when a batch completes. Its list node starts out empty. */
+struct rds_ib_reg_waiter {
+	struct list_head node;
+	struct work_struct *work;
+};
+
+/* The memory layer's part of a device */
+struct rds_ib_mr_device {
+	struct rds_ib_reg_queue regs;
+	struct rds_ib_pool pools[RDS_IB_POOLS];
+};
+
+static inline struct rds_ib_mr_device *rds_ib_mr_device(struct rds_ib_device *dev)
+{
+	return (struct rds_ib_mr_device *)dev->priv;
+}
+
+static inline struct rds_ib_pool *rds_ib_pool(struct rds_ib_device *dev, enum rds_ib_pool_id id)
+{
+	return &rds_ib_mr_device(dev)->pools[id];
+}
+
+/* Return the registration that a message queued now on @dev must wait for. Context: Any. */
+static inline u64 rds_ib_reg_issued(struct rds_ib_device *dev)
+{
+	return atomic64_read(&rds_ib_mr_device(dev)->regs.issued);
+}
+
+/* Return the number up to which all registrations on @dev are over. Context: Any. */
+static inline u64 rds_ib_reg_completed(struct rds_ib_device *dev)
+{
+	/* Pairs with rds_ib_reg_complete(), so that mr->needs_destroy is seen. */
+	return atomic64_read_acquire(&rds_ib_mr_device(dev)->regs.completed);
+}
+
+bool rds_ib_reg_claim(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch, u32 most);
+void rds_ib_reg_complete(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch);
+void rds_ib_reg_replay(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch);
+bool rds_ib_reg_await(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter, u64 reg_seq);
+void rds_ib_reg_cancel_wait(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter);
+
+#endif

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The QP's send queue: work requests are gathered into chains, and each chain is posted
+ * with one call.
+ *
+ * The last request of a chain is signalled, so whatever is posted is followed by a
+ * completion, which frees all before it. The last SEND of a chain is solicited, since a
+ * stock peer wakes for nothing else.
+ */
+#include "ib_tx_priv.h"
+
+/* Allocate the arrays. rds_ib_sq_exit() undoes it, failed or not. Context: Unlocked; may sleep. */
+int rds_ib_sq_init(struct rds_ib_sq *sq, struct rds_ib_endpoint *ep)
+{
+	sq->ep = ep;
+	rds_ib_ring_init(&sq->ring, clamp(READ_ONCE(rds_ib_config.max_send_wr), RDS_IB_MIN_QUEUE,
+					  ep->dev->caps.queue));
+	sq->max_sge = ep->dev->caps.send_sge;
+	sq->max_chained = max(READ_ONCE(rds_ib_config.max_unsignaled_wr), 2U);
+	sq->slots = kvcalloc(rds_ib_ring_size(&sq->ring), sizeof(*sq->slots), GFP_KERNEL);
+	sq->chain = kcalloc(sq->max_chained, sizeof(*sq->chain), GFP_KERNEL);
+	sq->sges = kcalloc(sq->max_chained * sq->max_sge, sizeof(*sq->sges), GFP_KERNEL);
+	return sq->slots && sq->chain && sq->sges ? 0 : -ENOMEM;
+}
+
+/* Context: Unlocked, once the QP is gone. */
+void rds_ib_sq_exit(struct rds_ib_sq *sq)
+{
+	kfree(sq->sges);
+	kfree(sq->chain);
+	kvfree(sq->slots);
+}
+
+/* If the queue is idle, put the device's waiting registrations at its head. */
+bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq)
+{
+	if (rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_REG_NEEDS_PEER) || !rds_ib_sq_is_idle(sq) ||
+	    !rds_ib_reg_claim(sq->ep->dev, &sq->regs, sq->ring.limit / 2))
+		return false;
+	rds_ib_cq_label_chain(sq->ep->cq, sq->regs.head);
+	sq->regs_unposted = true;
+	return true;
+}
+
+/**
+ * rds_ib_sq_add - make a work request
+ * @sq: a queue with room
+ * @opcode: of the request
+ * @slot: what to remember of it until it completes
+ *
+ * Return: the request, zeroed but for its id, opcode and empty array of SGEs. The caller
+ * fills it in before the next call.
+ */
+union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode,
+			       const struct rds_ib_slot *slot)
+{
+	u32 index = rds_ib_ring_index(&sq->ring, sq->ring.tail++);
+	union rds_ib_wr *new;
+
+	/* A READ MR's REG_MR must not end a chain, because it can complete before earlier READs. */
+	if (sq->chained + (opcode == IB_WR_REG_MR ? 2 : 1) > sq->max_chained)
+		rds_ib_sq_post(sq);
+	new = &sq->chain[sq->chained];
+	memset(new, 0, sizeof(*new));
+	new->wr.wr_cqe = rds_ib_cq_id(sq->ep->cq, RDS_IB_WR_SEND, index);
+	new->wr.opcode = opcode;
+	new->wr.sg_list = &sq->sges[sq->chained * sq->max_sge];
+	if (sq->chained++)
+		new[-1].wr.next = &new->wr;
+	if (opcode == IB_WR_SEND)
+		sq->last_send = &new->wr;
+	sq->slots[index] = *slot;
+	return new;
+}
+
+/* Note that the request made last is a READ or an atomic. */
+void rds_ib_sq_note_read(struct rds_ib_sq *sq, bool fence_asked)
+{
+	sq->reads_unfenced = true;
+	sq->fence_asked |= fence_asked;
+}
+
+/* Tell whether a READ may be added now. */
+bool rds_ib_sq_may_read(const struct rds_ib_sq *sq)
+{
+	return !sq->up_to_fence || !rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY);
+}
+
+/* Tell whether an atomic may be added now. It needs a fence if @sq->fence_asked is still set. */
+bool rds_ib_sq_may_add_atomic(struct rds_ib_sq *sq)
+{
+	if (!rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY))
+		return true;
+	/* Its retry would wait behind its own fence, so it waits for an idle queue instead. */
+	if (rds_ib_sq_is_idle(sq))
+		sq->fence_asked = false;
+	return !sq->up_to_fence && !sq->fence_asked;
+}
+
+/* Make @wr, the request made last, wait for all READs and atomics before it. */
+void rds_ib_sq_fence(struct rds_ib_sq *sq, struct ib_send_wr *wr)
+{
+	if (sq->reads_unfenced) {
+		wr->send_flags |= IB_SEND_FENCE;
+		sq->up_to_fence = rds_ib_ring_used(&sq->ring);
+	}
+	sq->reads_unfenced = false;
+	sq->fence_asked = false;
+}
+
+/* Take and post nothing more. rds_ib_tx_push() then fails the endpoint. */
+void rds_ib_sq_break(struct rds_ib_sq *sq)
+{
+	sq->broken = true;
+}
+
+/* Post the requests that have been made. A failure breaks the queue. */
+void rds_ib_sq_post(struct rds_ib_sq *sq)
+{
+	struct ib_send_wr *first = sq->chained ? &sq->chain->wr : NULL;
+
+	if (first)
+		sq->chain[sq->chained - 1].wr.send_flags |= IB_SEND_SIGNALED;
+	if (sq->last_send)
+		sq->last_send->send_flags |= IB_SEND_SOLICITED;
+
+	if (sq->regs_unposted) {
+		sq->regs.tail->next = first;
+		sq->broken = sq->broken || rds_ib_post_mr_work(sq->ep->qp, sq->regs.head);
+	} else if (first) {
+		sq->broken = sq->broken || rds_ib_post_send(sq->ep->qp, first);
+	}
+	sq->regs_unposted = false;
+	sq->last_send = NULL;
+	sq->chained = 0;
+}
+
+/* Free the slots before the one counted @count, at least one. Return the last one's mark. */
+const struct rds_ib_mark *rds_ib_sq_complete(struct rds_ib_sq *sq, u32 count)
+{
+	sq->up_to_fence -= min(sq->up_to_fence, count - sq->ring.head);
+	sq->ring.head = count;
+	return &sq->slots[rds_ib_ring_index(&sq->ring, count - 1)].mark;
+}

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The transport's transmit operations. Each of the socket layer's messages is taken
+ * whole, by reference, into the queue of the connection's sender.
+ *
+ * These calls come from sendmsg() or from a worker, never from a completion, so this is
+ * where the queue may sleep to grow.
+ */
+#include <linux/sched/clock.h>
+
+#include "ib_tx_priv.h"
+
+static struct rds_ib_tx *rds_ib_xmit_sender(struct rds_conn_path *path)
+{
+	struct rds_ib_conn *ic = path->cp_transport_data;
+
+	/* The path is up, and its shutdown waits for RDS_IN_XMIT. */
+	return rcu_dereference_protected(ic->ep, true)->tx;
+}
+
+static bool rds_ib_xmit_needs_prompt_ack(const struct rds_ib_tx *tx, const struct rds_message *rm)
+{
+	/* An operation's pages stay pinned until its ack, and stock sends no grants to bring it. */
+	if (!tx->ep->fast_version)
+		return rds_ib_msg_has_ops(rm) || rds_ib_msg_asks_for_ack(rm);
+	/* Grants of credits bring acks anyway, so the routine request is not worth a frame. */
+	return rds_ib_msg_asks_for_ack(rm) && rds_ib_msg_sndbuf_is_half_full(rm);
+}
+
+/* Have rds_ib_xmit_complete() push at least this much. */
+static void rds_ib_xmit_want_push(struct rds_ib_tx *tx, enum rds_ib_push mode)
+{
+	tx->xmit_push = max(tx->xmit_push, mode);
+}
+
+static bool rds_ib_xmit_enqueue(struct rds_ib_tx *tx, struct rds_message *rm)
+{
+	struct rds_ib_entry *entry;
+	bool burst;
+
+	entry = rds_ib_tx_is_live(tx) ? rds_ib_queue_add(&tx->queue, rm) : NULL;
+	if (!entry)
+		return false;
+	entry->reg_seq = rds_ib_reg_issued(tx->ep->dev);
+	entry->ask_ack = rds_ib_xmit_needs_prompt_ack(tx, rm);
+	rds_ib_cork_add(&tx->cork, rds_ib_msg_weight(rm));
+
+	/* A program that has more messages to read is likely to answer those too. */
+	burst = rds_ib_msg_socket_has_unread(rm) || READ_ONCE(tx->more_coming);
+	rds_ib_xmit_want_push(tx, rds_ib_cork_set_burst(&tx->cork, burst));
+	rds_ib_xmit_want_push(tx, rds_ib_tx_cork_allows(tx));
+	if (burst)
+		rds_ib_tx_start_cork_timer(tx);
+	return true;
+}
+
+/* The map is read when its turn comes, ahead of the queued messages. */
+static void rds_ib_xmit_want_map(struct rds_ib_tx *tx)
+{
+	rds_ib_push_request(tx, RDS_IB_PENDING_MAP);
+	rds_ib_xmit_want_push(tx, RDS_IB_PUSH_ALL);
+}
+
+/* The socket layer keeps the message, and offers it again when the sender's worker asks. */
+static void rds_ib_xmit_refuse(struct rds_ib_tx *tx, struct rds_connection *conn)
+{
+	rds_ib_count(tx_ring_full);
+	rds_ib_tx_note_refused(tx);
+	if (!conn->c_loopback && rds_ib_path_take_map(conn->c_path))
+		rds_ib_xmit_want_map(tx);
+}
+
+/* Take a message with its operations, at the socket layer's last call for it. */
+static int rds_ib_xmit_take(struct rds_connection *conn, struct rds_message *rm)
+{
+	struct rds_ib_tx *tx = rds_ib_xmit_sender(conn->c_path);
+	bool taken, invalidate;
+	void *region;
+	u32 size;
+
+	/* The socket layer has marked the message as mapped, and a cancel would wait for that. */
+	if (rds_ib_msg_has_ops(rm))
+		rds_message_unmapped(rm);
+	region = rds_ib_msg_detach_region(conn->c_path, rm, &invalidate);
+	if (region)
+		rds_ib_region_revoke(region, invalidate);
+
+	spin_lock_bh(&tx->lock);
+	size = rds_ib_tx_is_live(tx) ? rds_ib_queue_size_to_grow_to(&tx->queue) : 0;
+	if (size) {
+		spin_unlock_bh(&tx->lock);
+		rds_ib_tx_resize_queue(tx, size);
+		spin_lock_bh(&tx->lock);
+	}
+	taken = rds_ib_xmit_enqueue(tx, rm);
+	if (!taken)
+		rds_ib_xmit_refuse(tx, conn);
+	spin_unlock_bh(&tx->lock);
+	return taken ? 0 : -ENOMEM;
+}
+
+static int rds_ib_xmit_map(struct rds_connection *conn, struct rds_message *rm)
+{
+	struct rds_ib_tx *tx = rds_ib_xmit_sender(conn->c_path);
+	int len = RDS_IB_HDR_SIZE;
+
+	if (conn->c_loopback) {
+		/* Local senders read the live map, so they only have to be woken. */
+		rds_cong_map_updated(conn->c_lcong, U64_MAX);
+	} else {
+		spin_lock_bh(&tx->lock);
+		rds_ib_xmit_want_map(tx);
+		spin_unlock_bh(&tx->lock);
+	}
+	for (unsigned int i = 0; i < rm->data.op_nents; i++)
+		len += rm->data.op_sg[i].length;
+	return len;
+}
+
+/*
+ * These are the transport's xmit, xmit_rdma and xmit_atomic. A message is taken whole or
+ * not at all, so the offsets are always 0.
+ * Context: Process, under RDS_IN_XMIT; may sleep. Each takes the send lock.
+ */
+int rds_ib_xmit(struct rds_connection *conn, struct rds_message *rm, unsigned int hdr_off,
+		unsigned int sg, unsigned int off)
+{
+	if (rm->m_inc.i_hdr.h_flags & RDS_FLAG_CONG_BITMAP)
+		return rds_ib_xmit_map(conn, rm);
+	return rds_ib_xmit_take(conn, rm) ?: RDS_IB_HDR_SIZE + rds_ib_msg_len(rm);
+}
+
+int rds_ib_xmit_rdma(struct rds_connection *conn, struct rm_rdma_op *op)
+{
+	struct rds_message *rm = container_of(op, struct rds_message, rdma);
+
+	return rds_ib_msg_is_silent(rm) && !rm->atomic.op_active ? rds_ib_xmit_take(conn, rm) : 0;
+}
+
+int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op)
+{
+	struct rds_message *rm = container_of(op, struct rds_message, atomic);
+	struct rds_ib_address local = { conn->c_laddr, conn->c_bound_if };
+	struct rds_ib_device *dev = rds_ib_conn_get_device(rds_ib_conn_of(conn));
+
+	if (dev) {
+		if (!READ_ONCE(dev->loopback.atomics))
+			rds_ib_loopback_prepare(dev, &local);
+		rds_ib_device_put(dev);
+	}
+	return rds_ib_msg_is_silent(rm) ? rds_ib_xmit_take(conn, rm) : 0;
+}
+
+/* This is xmit_path_complete: all that one pass has taken is posted together. Context: Likewise. */
+void rds_ib_xmit_complete(struct rds_conn_path *path)
+{
+	struct rds_ib_tx *tx = rds_ib_xmit_sender(path);
+
+	if (tx->xmit_push == RDS_IB_PUSH_NONE)
+		return;
+	spin_lock_bh(&tx->lock);
+	rds_ib_tx_push(tx, tx->xmit_push);
+	spin_unlock_bh(&tx->lock);
+	tx->xmit_push = RDS_IB_PUSH_NONE;
+}
+
+static bool rds_ib_tx_is_prompt(const struct rds_ib_tx *tx)
+{
+	if (!rds_ib_tx_is_live(tx) || tx->builder.peer_pauses)
+		return false;
+	if (rds_ib_sq_is_idle(&tx->sq) && (tx->cork.burst || !rds_ib_tx_has_data(tx)))
+		return true;
+	return rds_ib_cork_is_moving(&tx->cork, local_clock());
+}
+
+/* Tell whether a new message would be posted within a round trip. Context: Process. */
+bool rds_ib_xmit_is_prompt(struct rds_ib_conn *ic)
+{
+	struct rds_ib_endpoint *ep;
+	bool prompt = false;
+
+	rcu_read_lock();
+	ep = rcu_dereference(ic->ep);
+	if (ep) {
+		spin_lock_bh(&ep->tx->lock);
+		prompt = rds_ib_tx_is_prompt(ep->tx);
+		spin_unlock_bh(&ep->tx->lock);
+	}
+	rcu_read_unlock();
+	return prompt;
+}
+
+/* Note that the socket layer may have queued messages on a path in any state. Context: Any. */
+void rds_ib_xmit_note_queued(struct rds_conn_path *path)
+{
+	struct rds_ib_conn *ic = path->cp_transport_data;
+
+	if (ic)
+		rds_ib_path_detach_regions(path, &ic->txq->undetached_seq);
+}
