@@ -79,7 +79,7 @@ def name_of(item):
 
 def is_chosen(item):
     setup = setup_of(item)
-    least = Scope.TEST if item.path.name == "test_lab.py" else Scope.ALL
+    least = Scope.TEST if item.path.name in ("test_lab.py", "test_layers.py") else Scope.ALL
     if setup:
         if not setup.takes(needs_of(item)):
             return False

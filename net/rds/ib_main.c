@@ -55,12 +55,11 @@ static void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struc
 		.offset = offset_in_page(start),
 		.len = len,
 		.flags = rds_ib_region_flags(key),
+		.needs_paging = needs_paging,
 		.with_message = conn,
 	};
 	struct rds_ib_mr *mr;
 
-	if (needs_paging)
-		return ERR_PTR(-EOPNOTSUPP);
 	if (conn) {
 		req.dev = rds_ib_conn_get_device(rds_ib_conn_of(conn));
 		req.prompt = rds_ib_xmit_is_prompt(rds_ib_conn_of(conn));

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Fuzzing the parsers of ib_wire.c in user space."""
+"""Fuzzing the protocol layer's checks on a peer's input in user space."""
 from .image import BUILD
 from .system import ROOT, install, say, step
 

@@ -17,9 +17,7 @@ from .system import LabError
 SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO: |UBSAN:|"
                    r"Call Trace:|refcount_t:|Slab cache still has")
 # The allocators announce a failure that a test has injected.
-INJECTED_SPLATS = re.compile(
-    r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>|"
-    r"kmem_cache_create\w*\(rds_ib_inc_\w+\) failed with error -[12]2.*?</TASK>", re.DOTALL)
+INJECTED_SPLATS = re.compile(r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>", re.DOTALL)
 # The iWARP CM forgets the requests that wait when their listener closes.
 OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"

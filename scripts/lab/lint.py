@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import image, kernels
+from . import image, kernels, layers
 from .system import ROOT, Command, LabError, conda, install, output, say, step
 
 PACKAGES = ("git", "perl", "sparse", "mypy", "shellcheck", "clang-tidy-22", "librdmacm-dev")
@@ -29,15 +29,16 @@ EXCEPTIONS = {
     "include/trace/": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
     # RDS_CORE_VALUE is a declaration, and its argument the name declared.
     "include/rds/core.h": ("COMPLEX_MACRO", "MACRO_ARG_PRECEDENCE"),
-    "net/rds/ib_reason.h": LIST_MACROS,
-    "net/rds/ib_stats.h": LIST_MACROS,
+    "net/rds/proto/ib_reason.h": LIST_MACROS,
+    "net/rds/base/ib_stats.h": LIST_MACROS,
     "tests/kunit/wire_test.c": ("COMPLEX_MACRO",),
     # An entry of a list macro that starts with an array designator
-    "net/rds/ib_reason.c": ("BRACKET_SPACE",),
+    "net/rds/conn/ib_endpoint.c": ("BRACKET_SPACE",),
     # The argument is the name of a field or of a loop's variable, and has no side effects.
     # And Linux 6.1 takes no const table of sysctls.
-    "net/rds/ib_config.c": ("MACRO_ARG_REUSE", "CONST_STRUCT"),
-    "net/rds/ib_device.h": ("MACRO_ARG_REUSE",),
+    "net/rds/base/ib_config.c": ("MACRO_ARG_REUSE", "CONST_STRUCT"),
+    "net/rds/dev/ib_dev.h": ("MACRO_ARG_REUSE",),
+    "net/rds/mr/ib_mr_priv.h": ("MACRO_ARG_REUSE",),
 }
 
 
@@ -80,7 +81,7 @@ def _sparse() -> str:
     kernel = kernels.get("6.12")
     printed = step("  building, to learn kbuild's flags",
                    image.module_command(kernel, "C=2", "CHECK=echo sparse"))
-    command = re.findall(r"^(sparse .*) \S+/ib_conn\.c$", printed, re.MULTILINE)[0].split()
+    command = re.findall(r"^(sparse .*) \S+/ib_main\.c$", printed, re.MULTILINE)[0].split()
     # That kernel lacks these options, but its headers have all that the test code needs.
     command += [f"-DCONFIG_{option}=1" for option in TEST_OPTIONS] + [f"-I{ROOT}/net/rds"]
     findings = _in_parallel(lambda name: _findings([*command, ROOT / name], kernel.build),
@@ -98,7 +99,8 @@ def _kernel_doc() -> str:
 def _clang_tidy_file(name: str) -> str:
     done = subprocess.run(
         ["clang-tidy-22", "--quiet", name, "--", "-std=gnu23", "-D_GNU_SOURCE",
-         "-D__SANE_USERSPACE_TYPES__", "-Wall", "-Wextra", "-Itests/fuzz/shim", "-Inet/rds"],
+         "-D__SANE_USERSPACE_TYPES__", "-Wall", "-Wextra", "-Itests/fuzz/shim",
+         "-Inet/rds/proto"],
         cwd=ROOT, capture_output=True, text=True, check=False)
     return done.stdout + done.stderr if done.returncode else ""
 
@@ -126,6 +128,7 @@ CHECKERS: dict[str, Callable[[], str]] = {
     "ruff": _ruff,
     "mypy": _mypy,
     "shellcheck": _shellcheck,
+    "layers": lambda: layers.findings(ROOT / "net/rds"),
     "kernel-doc": _kernel_doc,
     "checkpatch": _checkpatch,
     "clang-tidy": _clang_tidy,

@@ -3,14 +3,14 @@
 # libFuzzer needs clang and its sanitizer runtimes (Debian: clang-22, libclang-rt-22-dev).
 
 O ?= ../../build/fuzz
-SRC ?= ../../net/rds
+SRC ?= ../../net/rds/proto
 CLANG ?= clang-22
 
 FUZZ_FLAGS := -std=gnu23 -O1 -g -Wall -Wextra -Werror -Ishim -I$(SRC) \
 	      -Dfuzz_one_input=LLVMFuzzerTestOneInput \
 	      -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-HEADERS := $(SRC)/ib_wire.h $(SRC)/ib_reason.h $(wildcard shim/*.h shim/*/*.h)
+HEADERS := $(wildcard $(SRC)/*.h shim/*.h shim/*/*.h)
 
-$(O)/wire-fuzz: wire_fuzz.c $(SRC)/ib_wire.c $(HEADERS) Makefile
+$(O)/wire-fuzz: wire_fuzz.c $(wildcard $(SRC)/*.c) $(HEADERS) Makefile
 	mkdir -p $(@D)
 	$(CLANG) $(FUZZ_FLAGS) $(EXTRA_CFLAGS) -o $@ $(filter %.c,$^)

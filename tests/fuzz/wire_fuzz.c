@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A libFuzzer target for ib_wire.c, which asserts what the rest of the module
- * relies on when that file has said yes.
+ * A libFuzzer target for the protocol layer's checks on a peer's input. It asserts
+ * what the rest of the module relies on when they have said yes.
  *
  * The first byte of an input picks the job and the layout or format. The rest
  * is private data, or a script of records. The parser never reads a piece, so a
@@ -9,12 +9,13 @@
  */
 #include <net/checksum.h>
 
-#include "ib_wire.h"
+#include "ib_proto.h"
 
 /* The first byte of an input */
 #define JOB_FRAMES	BIT(0)
 #define JOB_VARIANT	BIT(1)	/* IPv6, or the fast format */
 #define JOB_MAGIC	BIT(2)	/* put the magic value into the private data */
+#define JOB_FLOW	BIT(3)	/* a script of grants, acks, pauses and verdicts */
 
 /* The first byte of a record in a script. The header is the last piece's, unless: */
 #define OP_SOURCE	0x03
@@ -37,6 +38,9 @@ struct receiver {
 	struct rds_header first;
 	u32 received;
 	u32 pieces;
+	u32 parts;
+	u32 at;
+	struct rds_ib_first_msgs firsts;
 };
 
 /* Past its end, an input reads as zeroes. */
@@ -81,6 +85,10 @@ static void check_offer(const struct rds_ib_offer *offer, bool ipv6, const struc
 	assert(offer->fast <= RDS_IB_FAST_VERSION);
 	assert(offer->chunks >= 1 && offer->chunks <= (offer->fast ? RDS_IB_MAX_CHUNKS : 1));
 	assert(ipv6 || (IN6_IS_ADDR_V4MAPPED(&offer->from) && IN6_IS_ADDR_V4MAPPED(&offer->to)));
+
+	if (!rds_ib_offer_check_addresses(offer, ipv6, &offer->from, &offer->to))
+		assert(!IN6_IS_ADDR_V4MAPPED(&offer->from) == ipv6);
+	assert(!rds_ib_offer_check_format(offer, false) == !!offer->fast);
 
 	len = rds_ib_offer_write(offer, ipv6, data);
 	assert(len == offer_len(ipv6) && len <= in->len);
@@ -174,12 +182,17 @@ static void check_piece(struct receiver *rx, const struct rds_header *hdr, u32 r
 
 	rx->received += record->len;
 	rx->pieces++;
+	for (u32 at = rx->at; at < rx->at + record->len; at = (at | (RDS_IB_CHUNK - 1)) + 1)
+		rx->parts++;
+	assert(rx->parts <= rds_ib_max_parts(total));
+	assert(total > RDS_IB_COPY_MAX || rx->pieces == 1);
 	assert(rx->received <= total && total <= RDS_MAX_MSG_SIZE);
 	assert(rx->pieces == 1 || rx->pieces <= (total + RDS_IB_CHUNK - 1) / RDS_IB_CHUNK);
 	assert(record->last == (rx->received == total));
 	if (record->last) {
 		rx->received = 0;
 		rx->pieces = 0;
+		rx->parts = 0;
 	} else {
 		assert(record->len == rest && rest && rest % RDS_IB_CHUNK == 0);
 	}
@@ -209,6 +222,8 @@ static void check_bodies(const struct rds_header *hdr)
 
 	assert(again.h_sequence == hdr->h_sequence);
 	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
+	if (rds_ib_query_is_within(&query, 100, 1 << 20))
+		assert(query.addr >= 100 && (unsigned __int128)query.addr + query.len <= 1 << 20);
 	again = rds_ib_query_write(&query);
 	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
 }
@@ -228,7 +243,7 @@ static bool receive(struct receiver *rx, const struct rds_header *hdr, u32 rest)
 		return false;
 	}
 
-	assert(record.len <= rest);
+	assert(record.len <= rest && record.at == rx->at);
 	rx->frame_left = rest - record.len;
 	assert(!rx->frame_left || (rx->fast && rx->frame_left >= RDS_IB_HDR_SIZE));
 	check_kind(rx, hdr, record.kind);
@@ -237,6 +252,12 @@ static bool receive(struct receiver *rx, const struct rds_header *hdr, u32 rest)
 	else
 		assert(!record.len && !record.offset && !record.last);
 	rx->records++;
+	rx->at = rx->frame_left ? rx->at + record.len + RDS_IB_HDR_SIZE : 0;
+	/* A message that has come before is never taken for the sign of a restart. */
+	if (rds_ib_is_first_msg(hdr)) {
+		rds_ib_shows_restart(&rx->firsts, hdr, hdr, sizeof(*hdr), 1);
+		assert(!rds_ib_shows_restart(&rx->firsts, hdr, hdr, sizeof(*hdr), 100));
+	}
 	return true;
 }
 
@@ -259,13 +280,69 @@ static void fuzz_frames(struct input *in, bool fast)
 	}
 }
 
+/* One side's accounts, which the peer's frames change */
+struct accounts {
+	struct rds_ib_credits credits;
+	struct rds_ib_acks acks;
+	struct rds_ib_pause pause;
+	enum rds_ib_query_state query;
+	u32 frames_in_pause;
+};
+
+static void send_something(struct accounts *side, u8 what)
+{
+	if (rds_ib_credits_allow_data(&side->credits)) {
+		rds_ib_credits_spend(&side->credits);
+		rds_ib_ack_expect(&side->acks, side->acks.sent_seq + what % 8);
+	} else {
+		rds_ib_credits_widen(&side->credits);
+	}
+	if (what & BIT(3))
+		side->query = RDS_IB_QUERY_SENT;
+	if (rds_ib_pause_set(&side->pause, what & BIT(4)))
+		side->frames_in_pause = 0;
+}
+
+static bool take_frame(struct accounts *side, struct input *in, u32 window)
+{
+	bool asked = side->query == RDS_IB_QUERY_SENT;
+	u64 acked = side->acks.acked_seq;
+	u32 len = take_length(in);
+	u8 flags = take_byte(in);
+
+	if (rds_ib_wire_check_frame(len, !(flags & BIT(0))) ||
+	    !rds_ib_credits_add(&side->credits, take_byte(in)) ||
+	    rds_ib_ack_receive(&side->acks, take_byte(in)) ||
+	    rds_ib_pause_count_frame(&side->pause, window) ||
+	    (flags & BIT(1) && rds_ib_resume_take_verdict(&side->query)))
+		return false;
+	side->frames_in_pause += side->pause.on;
+	assert(len >= RDS_IB_HDR_SIZE && side->frames_in_pause <= window);
+	assert(side->credits.peer_window >= RDS_IB_MIN_WINDOW);
+	assert(side->credits.have <= RDS_IB_MAX_WINDOW);
+	assert(acked <= side->acks.acked_seq && side->acks.acked_seq <= side->acks.sent_seq);
+	assert(asked || !(flags & BIT(1)));
+	return true;
+}
+
+static void fuzz_flow(struct input *in)
+{
+	struct accounts side = {};
+
+	rds_ib_credits_init(&side.credits, RDS_IB_MIN_WINDOW, false);
+	while (in->len && take_frame(&side, in, RDS_IB_MIN_WINDOW))
+		send_something(&side, take_byte(in));
+}
+
 /* The Makefile gives this the mixed-case name that libFuzzer calls. */
 int fuzz_one_input(const u8 *data, size_t len) /* NOLINT(misc-use-internal-linkage) */
 {
 	struct input in = { data, len };
 	u8 job = take_byte(&in);
 
-	if (job & JOB_FRAMES)
+	if (job & JOB_FLOW)
+		fuzz_flow(&in);
+	else if (job & JOB_FRAMES)
 		fuzz_frames(&in, job & JOB_VARIANT);
 	else if (job & JOB_MAGIC)
 		fuzz_fast_offer(&in, job & JOB_VARIANT);

@@ -109,7 +109,7 @@ def test_compiles_and_needs_only_exported_symbols(name):
     step(f"building {name}", [*make, "net/rds/", *["net/ipv6/"] * no_ipv6])
 
     rds = build.folder / "net/rds"
-    ours = [*rds.glob("ib_*.o"), *rds.glob("tests/*.o")]
+    ours = [*rds.rglob("ib_*.o"), *rds.glob("tests/*.o")]
     needed = symbols(build, "--undefined-only", ours) - symbols(build, "--defined-only", ours)
     offered = symbols(build, "--defined-only", list(build.folder.glob("net/*/*.o")))
     nearby = "rds_|ipv6|ip6|inet6|in6" if no_ipv6 else "rds_"

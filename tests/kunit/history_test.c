@@ -7,7 +7,7 @@
 #include <linux/mm.h>
 #include <linux/prandom.h>
 
-#include "ib_history.h"
+#include "mr/ib_mr_priv.h"
 
 #define SEED		0x52445333
 #define SPAN		RDS_IB_HISTORY_SPAN

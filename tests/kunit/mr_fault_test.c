@@ -9,8 +9,6 @@
 #include <linux/kthread.h>
 #include <linux/prandom.h>
 
-#include "ib_config.h"
-#include "ib_fault.h"
 #include "mr_fixture.h"
 
 #define SEED		0x52445333
@@ -51,15 +49,15 @@ static void fault_exit(struct kunit *test)
 	mr_fixture_exit(test);
 }
 
-static void expect_working_pool(struct kunit *test, const struct rds_ib_mr_backend *backend)
+static void expect_working_pool(struct kunit *test, const struct rds_ib_mr_ops *backend)
 {
 	struct mr_fixture *f = test->priv;
 
 	mr_expect_balance(f);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, backend), 0);
-	mr_settle(f->regions);
-	KUNIT_EXPECT_FALSE(test, f->regions[0].mr->doubtful);
+	mr_await(f->regions);
+	KUNIT_EXPECT_FALSE(test, f->regions[0].mr->needs_destroy);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 	mr_release(f->regions, false);
 	mr_flush(f->small);
@@ -83,7 +81,7 @@ static void failed_allocation_leaves_nothing(struct kunit *test)
 	int failures = 0;
 
 	for (int nth = 1; nth <= MAX_FAIL_NTH; nth++) {
-		int ret = mr_register_failing(f, f->regions, &rds_ib_frmr_backend, 0, 1, nth);
+		int ret = mr_register_failing(f, f->regions, &rds_ib_frmr_ops, 0, 1, nth);
 
 		KUNIT_EXPECT_TRUE_MSG(test, !ret || ret == -ENOMEM, "point %d: %d", nth, ret);
 		mr_release(f->regions, false);
@@ -93,7 +91,7 @@ static void failed_allocation_leaves_nothing(struct kunit *test)
 		failures += ret && mr_counted(f, rdma_mr_8k_alloc) + failures < nth;
 	}
 	KUNIT_EXPECT_GT_MSG(test, failures, 0, "is failslab/ignore-gfp-wait set to N?");
-	expect_working_pool(test, &rds_ib_frmr_backend);
+	expect_working_pool(test, &rds_ib_frmr_ops);
 }
 
 static const struct qp_fault {
@@ -112,10 +110,10 @@ static void failed_fmr_is_destroyed(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 
 	arm(param->fault, 0);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_backend), -EAGAIN);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_ops), -EAGAIN);
 	/* Already, since the pages are the caller's again */
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_free), 1);
-	expect_working_pool(test, &rds_ib_fmr_backend);
+	expect_working_pool(test, &rds_ib_fmr_ops);
 }
 
 static void failed_frmr_is_replayed(struct kunit *test)
@@ -124,8 +122,8 @@ static void failed_frmr_is_replayed(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 
 	arm(param->fault, 0);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_backend), 0);
-	mr_settle(f->regions);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_ops), 0);
+	mr_await(f->regions);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, frmr_replayed), 1);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 
@@ -134,7 +132,7 @@ static void failed_frmr_is_replayed(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_free), 1);
 	KUNIT_EXPECT_EQ(test, f->small->total, 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
-	expect_working_pool(test, &rds_ib_frmr_backend);
+	expect_working_pool(test, &rds_ib_frmr_ops);
 }
 
 static void frmr_is_replayed_without_its_address(struct kunit *test)
@@ -145,10 +143,10 @@ static void frmr_is_replayed_without_its_address(struct kunit *test)
 
 	f->addr.ip.s6_addr32[3] ^= htonl(0x40);
 	arm(RDS_IB_FAULT_FLUSH, 0);
-	ret = mr_register_small(f, 0, &rds_ib_frmr_backend);
+	ret = mr_register_small(f, 0, &rds_ib_frmr_ops);
 	f->addr = own;
 	KUNIT_ASSERT_EQ(test, ret, 0);
-	mr_settle(f->regions);
+	mr_await(f->regions);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, frmr_replayed), 1);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 }
@@ -160,15 +158,15 @@ static void frmr_survives_a_late_flush(struct kunit *test)
 
 	for (int round = 0; round < 4; round++) {
 		arm(RDS_IB_FAULT_FLUSH, 1);
-		KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_backend), 0);
-		mr_settle(f->regions);
+		KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_ops), 0);
+		mr_await(f->regions);
 		KUNIT_EXPECT_TRUE(test, has_fired(RDS_IB_FAULT_FLUSH));
 		KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 		mr_release(f->regions, false);
 		mr_flush(f->small);
 		KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 	}
-	expect_working_pool(test, &rds_ib_frmr_backend);
+	expect_working_pool(test, &rds_ib_frmr_ops);
 }
 
 static void failed_invalidation_destroys_the_batch(struct kunit *test)
@@ -176,9 +174,9 @@ static void failed_invalidation_destroys_the_batch(struct kunit *test)
 	const struct qp_fault *param = test->param_value;
 	struct mr_fixture *f = test->priv;
 
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_backend), 0);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_backend), 0);
-	mr_settle(&f->regions[1]);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_ops), 0);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_ops), 0);
+	mr_await(&f->regions[1]);
 	mr_release(&f->regions[0], false);
 	mr_release(&f->regions[1], false);
 	arm(param->fault, 0);
@@ -187,7 +185,22 @@ static void failed_invalidation_destroys_the_batch(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, f->small->total, 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[0]));
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[1]));
-	expect_working_pool(test, &rds_ib_fmr_backend);
+	expect_working_pool(test, &rds_ib_fmr_ops);
+}
+
+static void failed_lone_kill_still_kills(struct kunit *test)
+{
+	const struct qp_fault *param = test->param_value;
+	struct mr_fixture *f = test->priv;
+
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_ops), 0);
+	arm(param->fault, 0);
+	KUNIT_EXPECT_TRUE(test, mr_kill_alone(f->regions));
+	KUNIT_EXPECT_TRUE(test, has_fired(param->fault));
+	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
+	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
+	mr_release(f->regions, false);
+	expect_working_pool(test, &rds_ib_fmr_ops);
 }
 
 /* A thread of the random sequence. It has its own regions and its own part of the area. */
@@ -217,7 +230,7 @@ static void register_in(struct actor *actor, int slot, unsigned int fail_nth)
 	mr_release(&actor->regions[slot], false);
 	actor->revoked[slot] = false;
 	ret = mr_register_failing(actor->f, &actor->regions[slot],
-				  frmr ? &rds_ib_frmr_backend : &rds_ib_fmr_backend,
+				  frmr ? &rds_ib_frmr_ops : &rds_ib_fmr_ops,
 				  start, len, fail_nth);
 	KUNIT_EXPECT_TRUE_MSG(actor->f->test, !ret || ret == -EAGAIN || ret == -ENOMEM,
 			      "registration returned %d", ret);
@@ -248,14 +261,21 @@ static void step_revoke(struct actor *actor, int slot)
 	bool urgent = draw(actor, 2);
 
 	if (actor->regions[slot].mr)
-		rds_ib_mr_revoke(actor->regions[slot].mr, urgent);
+		rds_ib_pool_revoke(actor->regions[slot].mr, mr_deadline(urgent));
+	actor->revoked[slot] = true;
+}
+
+static void step_kill_alone(struct actor *actor, int slot)
+{
+	if (actor->regions[slot].mr)
+		mr_kill_alone(&actor->regions[slot]);
 	actor->revoked[slot] = true;
 }
 
 static void step_flush(struct actor *actor, int slot)
 {
 	for (int id = 0; id < RDS_IB_POOLS; id++)
-		rds_ib_pool_flush(&actor->f->dev->pools[id]);
+		rds_ib_pool_flush(rds_ib_pool(actor->f->dev, id));
 	for (int i = 0; i < SLOTS; i++) {
 		struct mr_region *region = &actor->regions[i];
 
@@ -275,7 +295,7 @@ static void step_use_key(struct actor *actor, int slot)
 		rds_ib_pool_flush(region->pool);
 		KUNIT_EXPECT_TRUE(actor->f->test, mr_is_dead(actor->f, region));
 	} else {
-		mr_settle(region);
+		mr_await(region);
 		KUNIT_EXPECT_TRUE(actor->f->test, mr_is_alive(actor->f, region));
 	}
 }
@@ -294,7 +314,8 @@ static const struct step {
 } steps[] = {
 	{ step_register, 38 },
 	{ step_fail_allocation, 10 },
-	{ step_free, 18 },
+	{ step_free, 12 },
+	{ step_kill_alone, 6 },
 	{ step_revoke, 8 },
 	{ step_flush, 8 },
 	{ step_use_key, 8 },
@@ -349,7 +370,7 @@ static void random_steps_keep_the_books(struct kunit *test)
 	/* With the usual grace, the flush worker takes part. */
 	WRITE_ONCE(rds_ib_config.mr_grace_ms, f->grace_ms);
 	for (int id = 0; id < RDS_IB_POOLS; id++)
-		mr_set_limit(&f->dev->pools[id], RANDOM_LIMIT);
+		mr_set_limit(rds_ib_pool(f->dev, id), RANDOM_LIMIT);
 	for (int i = 0; i < THREADS; i++)
 		start_actor(f, &actors[i], i);
 	for (int i = 0; i < THREADS; i++)
@@ -373,6 +394,7 @@ static struct kunit_case mr_fault_tests[] = {
 	KUNIT_CASE(frmr_is_replayed_without_its_address),
 	KUNIT_CASE(frmr_survives_a_late_flush),
 	KUNIT_CASE_PARAM(failed_invalidation_destroys_the_batch, qp_fault_gen_params),
+	KUNIT_CASE_PARAM(failed_lone_kill_still_kills, qp_fault_gen_params),
 	KUNIT_CASE_SLOW(random_steps_keep_the_books),
 	{}
 };

@@ -7,8 +7,6 @@
 #include <linux/mman.h>
 #include <net/ipv6.h>
 
-#include "ib_config.h"
-#include "ib_key.h"
 #include "mr_fixture.h"
 
 #define DEVICE_ADDRESS	0xc0000201	/* 192.0.2.1 */
@@ -19,8 +17,8 @@
 #define WRITE_TRIES	8
 
 const struct mr_backend_case mr_backend_cases[] = {
-	{ "frmr", &rds_ib_frmr_backend },
-	{ "fmr", &rds_ib_fmr_backend },
+	{ "frmr", &rds_ib_frmr_ops },
+	{ "fmr", &rds_ib_fmr_ops },
 };
 
 static void unpin_and_free(struct scatterlist *sg, unsigned int nr_pages)
@@ -58,7 +56,7 @@ static void set_fail_nth(unsigned int nth)
 
 /* Register bytes of the area. Unless @fail_nth is 0, that fault point on the way fails. */
 int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
-			const struct rds_ib_mr_backend *backend, u32 start, u32 len,
+			const struct rds_ib_mr_ops *backend, u32 start, u32 len,
 			unsigned int fail_nth)
 {
 	u32 offset = offset_in_page(start);
@@ -80,10 +78,10 @@ int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 }
 
 /* Wait for the registration, as a message that carries the key would. */
-void mr_settle(struct mr_region *region)
+void mr_await(struct mr_region *region)
 {
-	if (region->mr && region->mr->backend->settle)
-		region->mr->backend->settle(region->mr);
+	if (region->mr)
+		region->mr->ops->wait(region->mr);
 }
 
 void mr_release(struct mr_region *region, bool urgent)
@@ -91,8 +89,33 @@ void mr_release(struct mr_region *region, bool urgent)
 	if (!region->mr)
 		return;
 	rds_ib_key_return(region->mr);
-	rds_ib_mr_put(region->mr, urgent);
+	rds_ib_pool_put(region->mr, mr_deadline(urgent));
 	region->mr = NULL;
+}
+
+struct mr_waiter {
+	struct rds_ib_waiter parked;
+	struct completion woken;
+};
+
+static void mr_wake(struct rds_ib_waiter *waiter)
+{
+	complete(&container_of(waiter, struct mr_waiter, parked)->woken);
+}
+
+/* Kill a key as the receive path does, and wait for that. Return whether it had to park. */
+bool mr_kill_alone(struct mr_region *region)
+{
+	struct mr_waiter waiter = { .parked.wake = mr_wake };
+	bool dead;
+
+	init_completion(&waiter.woken);
+	local_bh_disable();
+	dead = rds_ib_pool_kill_alone(region->mr, &waiter.parked);
+	local_bh_enable();
+	if (!dead)
+		wait_for_completion(&waiter.woken);
+	return !dead;
 }
 
 /* Flush, and wait until the worker has destroyed what that dropped. */
@@ -155,16 +178,16 @@ static void read_area(struct mr_fixture *f, u32 at, u8 *bytes, u32 len)
 		memcpy_from_page(&bytes[i], f->pages[at / PAGE_SIZE], offset_in_page(at), 1);
 }
 
-/* Unlike rds_ib_selfqp_run_once(), tell the lack of a QP from a write that failed. */
+/* Unlike rds_ib_loopback_run_once(), tell the lack of a QP from a write that failed. */
 static int run_alone(struct mr_fixture *f, struct ib_send_wr *wr)
 {
-	struct rds_ib_selfqp *qp = rds_ib_selfqp_create(f->dev, &f->addr);
+	struct rds_ib_loopback_qp *qp = rds_ib_loopback_qp_create(f->dev, &f->addr);
 	int ret;
 
 	if (IS_ERR(qp))
 		return -ENODEV;
-	ret = rds_ib_selfqp_run(qp, wr);
-	rds_ib_selfqp_destroy(qp);
+	ret = rds_ib_loopback_qp_run(qp, wr);
+	rds_ib_loopback_qp_destroy(qp);
 	return ret;
 }
 
@@ -239,7 +262,7 @@ static const char *audit_locked(struct rds_ib_pool *pool)
 	u32 total = 0;
 
 	for (int state = 0; state < RDS_IB_MR_STATES; state++) {
-		bool released = state == RDS_IB_MR_FREE || state == RDS_IB_MR_DYING;
+		bool released = state >= RDS_IB_MR_FREE && state <= RDS_IB_MR_DYING_ALONE;
 		bool held = state == RDS_IB_MR_USED || state == RDS_IB_MR_REVOKED;
 
 		list_for_each_entry(mr, &pool->lists[state], node) {
@@ -249,7 +272,7 @@ static const char *audit_locked(struct rds_ib_pool *pool)
 				return "an MR's state and its holder disagree";
 			if (!released && state != RDS_IB_MR_USED && (mr->sg || mr->nr_pages))
 				return "a dead MR has pages";
-			if (state == RDS_IB_MR_CLEAN && (mr->doubtful || !mr->ib))
+			if (state == RDS_IB_MR_CLEAN && (mr->needs_destroy || !mr->ib))
 				return "a clean MR is unfit for use";
 			pinned += mr->nr_pages;
 			stale += released ? mr->nr_pages : 0;
@@ -270,7 +293,7 @@ static const char *audit_locked(struct rds_ib_pool *pool)
 void mr_expect_balance(struct mr_fixture *f)
 {
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
-		struct rds_ib_pool *pool = &f->dev->pools[id];
+		struct rds_ib_pool *pool = rds_ib_pool(f->dev, id);
 		const char *wrong;
 
 		spin_lock_bh(&pool->lock);
@@ -320,17 +343,17 @@ int mr_fixture_init(struct kunit *test)
 	if (!f)
 		return -ENOMEM;
 	ipv6_addr_set_v4mapped(htonl(DEVICE_ADDRESS), &f->addr.ip);
-	f->dev = rds_ib_device_enter_by_address(&f->addr);
+	f->dev = rds_ib_device_get_by_address(&f->addr);
 	if (!f->dev)
 		kunit_skip(test, "no RDMA device has the address 192.0.2.1");
 	test->priv = f;
 	f->test = test;
-	f->small = &f->dev->pools[RDS_IB_POOL_8K];
+	f->small = rds_ib_pool(f->dev, RDS_IB_POOL_8K);
 	f->grace_ms = READ_ONCE(rds_ib_config.mr_grace_ms);
 	WRITE_ONCE(rds_ib_config.mr_grace_ms, LONG_GRACE_MS);
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
-		f->limits[id] = f->dev->pools[id].limit;
-		empty_pool(&f->dev->pools[id]);
+		f->limits[id] = rds_ib_pool(f->dev, id)->limit;
+		empty_pool(rds_ib_pool(f->dev, id));
 	}
 	rds_ib_stats_sum(&f->stats);
 	return rds_ib_loopback_prepare(f->dev, &f->addr) ?: map_area(f);
@@ -339,8 +362,8 @@ int mr_fixture_init(struct kunit *test)
 static void expect_nothing_left(struct kunit *test, struct mr_fixture *f)
 {
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
-		KUNIT_EXPECT_EQ(test, f->dev->pools[id].total, 0);
-		KUNIT_EXPECT_EQ(test, f->dev->pools[id].pinned, 0);
+		KUNIT_EXPECT_EQ(test, rds_ib_pool(f->dev, id)->total, 0);
+		KUNIT_EXPECT_EQ(test, rds_ib_pool(f->dev, id)->pinned, 0);
 	}
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_maps), mr_counted(f, dma_unmaps));
@@ -359,8 +382,8 @@ void mr_fixture_exit(struct kunit *test)
 		mr_release(&f->regions[i], false);
 	mr_expect_balance(f);
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
-		empty_pool(&f->dev->pools[id]);
-		set_sizes(&f->dev->pools[id], f->limits[id], RDS_IB_ROTATION);
+		empty_pool(rds_ib_pool(f->dev, id));
+		set_sizes(rds_ib_pool(f->dev, id), f->limits[id], RDS_IB_ROTATION);
 	}
 	expect_nothing_left(test, f);
 
@@ -369,5 +392,5 @@ void mr_fixture_exit(struct kunit *test)
 	WRITE_ONCE(rds_ib_config.mr_grace_ms, f->grace_ms);
 	/* A fault may have broken the QP unnoticed. The next user builds a new one. */
 	rds_ib_loopback_close(f->dev);
-	rds_ib_device_leave(f->dev);
+	rds_ib_device_put(f->dev);
 }

@@ -5,9 +5,8 @@
 #include <kunit/test.h>
 #include <linux/sizes.h>
 
-#include "ib_device.h"
-#include "ib_flush.h"
-#include "ib_stats.h"
+#include "dev/ib_dev_priv.h"
+#include "mr/ib_mr_priv.h"
 
 /* The largest region at any offset, and a page on either side */
 #define MR_AREA_PAGES	(SZ_1M / PAGE_SIZE + 3)
@@ -46,23 +45,29 @@ void mr_fixture_exit(struct kunit *test);
 /* The parameters of a case that runs once with each backend */
 extern const struct mr_backend_case {
 	const char *name;
-	const struct rds_ib_mr_backend *backend;
+	const struct rds_ib_mr_ops *backend;
 } mr_backend_cases[2];
 
-static inline const struct rds_ib_mr_backend *mr_backend(struct kunit *test)
+static inline const struct rds_ib_mr_ops *mr_backend(struct kunit *test)
 {
 	const struct mr_backend_case *param = test->param_value;
 
 	return param->backend;
 }
 
+static inline enum rds_ib_mr_deadline mr_deadline(bool urgent)
+{
+	return urgent ? RDS_IB_MR_AT_ONCE : RDS_IB_MR_AFTER_GRACE;
+}
+
 /* None of these ends the case, so any thread that uses the case's mm may call them. */
 struct scatterlist *mr_pin(unsigned long addr, unsigned int nr_pages);
 int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
-			const struct rds_ib_mr_backend *backend, u32 start, u32 len,
+			const struct rds_ib_mr_ops *backend, u32 start, u32 len,
 			unsigned int fail_nth);
-void mr_settle(struct mr_region *region);
+void mr_await(struct mr_region *region);
 void mr_release(struct mr_region *region, bool urgent);
+bool mr_kill_alone(struct mr_region *region);
 void mr_flush(struct rds_ib_pool *pool);
 void mr_set_limit(struct rds_ib_pool *pool, u32 limit);
 
@@ -77,14 +82,14 @@ void mr_expect_balance(struct mr_fixture *f);
 #define mr_counted(f, name)	mr_counted_at(f, offsetof(struct rds_ib_stats, name))
 
 static inline int mr_register(struct mr_fixture *f, struct mr_region *region,
-			      const struct rds_ib_mr_backend *backend, u32 start, u32 len)
+			      const struct rds_ib_mr_ops *backend, u32 start, u32 len)
 {
 	return mr_register_failing(f, region, backend, start, len, 0);
 }
 
 /* Register a few bytes of the area's page number @i as the region of that number. */
 static inline int mr_register_small(struct mr_fixture *f, int i,
-				    const struct rds_ib_mr_backend *backend)
+				    const struct rds_ib_mr_ops *backend)
 {
 	return mr_register(f, &f->regions[i], backend, i * PAGE_SIZE + 8, 100);
 }

@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The pools, both backends and the CQ on a real device, while nothing fails. */
-#include "ib_cq.h"
-#include "ib_history.h"
-#include "ib_key.h"
 #include "mr_fixture.h"
 
 #define KEYS_PER_MR	256
@@ -16,7 +13,7 @@ static void key_lives_until_the_flush(struct kunit *test)
 
 	KUNIT_ASSERT_EQ(test, mr_register(f, region, mr_backend(test), 0, PAGE_SIZE + 1), 0);
 	mr = region->mr;
-	mr_settle(region);
+	mr_await(region);
 	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_USED);
 	KUNIT_EXPECT_EQ(test, region->pool->pinned, 2);
 	KUNIT_EXPECT_TRUE(test, mr_write_lands(f, region, PAGE_SIZE - 7, 8));
@@ -41,7 +38,7 @@ static void urgent_flush_spares_lazy_releases(struct kunit *test)
 
 	for (int i = 0; i < 2; i++) {
 		KUNIT_ASSERT_EQ(test, mr_register_small(f, i, mr_backend(test)), 0);
-		mr_settle(&f->regions[i]);
+		mr_await(&f->regions[i]);
 	}
 	mr_release(&f->regions[0], false);
 	mr_release(&f->regions[1], true);
@@ -57,7 +54,7 @@ static void expect_bounds(struct kunit *test, struct mr_region *region, u32 offs
 
 	KUNIT_ASSERT_EQ(test, mr_register(f, region, mr_backend(test), PAGE_SIZE + offset, len),
 			0);
-	mr_settle(region);
+	mr_await(region);
 	KUNIT_EXPECT_TRUE_MSG(test, mr_write_lands(f, region, 0, 1), "length %u", len);
 	KUNIT_EXPECT_TRUE_MSG(test, mr_write_lands(f, region, len - 1, 1), "length %u", len);
 	KUNIT_EXPECT_TRUE_MSG(test, mr_write_is_refused(f, region, -1, 1), "length %u", len);
@@ -76,7 +73,7 @@ static void bounds_are_exact(struct kunit *test)
 
 static void length_chooses_the_pool(struct kunit *test)
 {
-	const struct rds_ib_mr_backend *backend = mr_backend(test);
+	const struct rds_ib_mr_ops *backend = mr_backend(test);
 	struct mr_fixture *f = test->priv;
 	struct mr_region *regions = f->regions;
 
@@ -130,11 +127,11 @@ static void limit_is_hard(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 3);
 
 	/* A revoked MR is still its holder's. A released one is flushed to make room. */
-	rds_ib_mr_revoke(f->regions[0].mr, false);
+	rds_ib_pool_revoke(f->regions[0].mr, RDS_IB_MR_AFTER_GRACE);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), -EAGAIN);
 	mr_release(&f->regions[1], false);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), 0);
-	mr_settle(&f->regions[3]);
+	mr_await(&f->regions[3]);
 	KUNIT_EXPECT_EQ(test, f->small->total, 3);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[3]));
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[1]));
@@ -142,10 +139,10 @@ static void limit_is_hard(struct kunit *test)
 
 static void only_an_fmr_wears_out(struct kunit *test)
 {
-	int worn = mr_backend(test) == &rds_ib_fmr_backend;
+	int worn = mr_backend(test) == &rds_ib_fmr_ops;
 	struct mr_fixture *f = test->priv;
 
-	for (int i = 0; i < rds_ib_fmr_backend.max_remaps; i++) {
+	for (int i = 0; i < rds_ib_fmr_ops.max_remaps; i++) {
 		KUNIT_ASSERT_EQ_MSG(test, mr_counted(f, rdma_mr_8k_free), 0, "after %d uses", i);
 		fill_pool(test, 1);
 		mr_release(f->regions, false);
@@ -153,7 +150,7 @@ static void only_an_fmr_wears_out(struct kunit *test)
 	}
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_free), worn);
 	fill_pool(test, 1);
-	mr_settle(f->regions);
+	mr_await(f->regions);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_alloc), 1 + worn);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 }
@@ -165,14 +162,14 @@ static void revoked_mr_waits_for_its_holder(struct kunit *test)
 
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
 	mr = f->regions[0].mr;
-	rds_ib_mr_revoke(mr, false);
+	rds_ib_pool_revoke(mr, RDS_IB_MR_AFTER_GRACE);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_FREE);
 	rds_ib_pool_flush(f->small);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_REVOKED);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 
-	rds_ib_mr_revoke(mr, true);
+	rds_ib_pool_revoke(mr, RDS_IB_MR_AT_ONCE);
 	rds_ib_mr_sync(mr, DMA_FROM_DEVICE);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_REVOKED);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_region_syncs), 0);
@@ -189,8 +186,8 @@ static void held_key_is_not_issued_twice(struct kunit *test)
 	int issued = 0;
 
 	KUNIT_ASSERT_NOT_NULL(test, rivals);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_backend), 0);
-	rds_ib_mr_revoke(held->mr, false);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_ops), 0);
+	rds_ib_pool_revoke(held->mr, RDS_IB_MR_AFTER_GRACE);
 	rds_ib_pool_flush(f->small);
 	KUNIT_ASSERT_NOT_NULL(test, held->mr->ib);
 	for (int i = 0; i < KEYS_PER_MR; i++)
@@ -218,44 +215,59 @@ static void post_nothing(struct work_struct *work)
 /* The other device never does the registration that it was given first. */
 static void hung_device_delays_no_other(struct kunit *test)
 {
-	struct rds_ib_device *hung = kunit_kzalloc(test, sizeof(*hung), GFP_KERNEL);
 	struct rds_ib_mr *stuck = kunit_kzalloc(test, sizeof(*stuck), GFP_KERNEL);
 	struct mr_fixture *f = test->priv;
+	struct rds_ib_device *hung;
 
+	hung = kunit_kzalloc(test, sizeof(*hung) + sizeof(struct rds_ib_mr_device), GFP_KERNEL);
 	KUNIT_ASSERT_NOT_NULL(test, hung);
 	KUNIT_ASSERT_NOT_NULL(test, stuck);
-	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_backend), 0);
-	rds_ib_frmr_init(hung);
-	INIT_DELAYED_WORK(&hung->frmrs.poster, post_nothing);
-	hung->pools->dev = hung;
-	stuck->pool = hung->pools;
-	rds_ib_frmr_backend.reg(stuck);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_ops), 0);
+	rds_ib_reg_queue_init(hung);
+	INIT_DELAYED_WORK(&rds_ib_mr_device(hung)->regs.work, post_nothing);
+	stuck->pool = rds_ib_pool(hung, RDS_IB_POOL_8K);
+	stuck->pool->dev = hung;
+	rds_ib_frmr_ops.reg(stuck);
 
-	KUNIT_EXPECT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_backend), 0);
-	mr_settle(&f->regions[1]);
-	KUNIT_EXPECT_EQ(test, rds_ib_frmr_settled(f->dev), rds_ib_frmr_issued(f->dev));
-	KUNIT_EXPECT_LT(test, rds_ib_frmr_settled(hung), stuck->ticket);
-	rds_ib_frmr_exit(hung);
+	KUNIT_EXPECT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_ops), 0);
+	mr_await(&f->regions[1]);
+	KUNIT_EXPECT_EQ(test, rds_ib_reg_completed(f->dev), rds_ib_reg_issued(f->dev));
+	KUNIT_EXPECT_FALSE(test, rds_ib_frmr_ops.is_done(stuck));
+	rds_ib_reg_queue_exit(hung);
 }
 
-struct counting_cq {
-	struct rds_ib_cq cq;
-	int seen[RDS_IB_WR_KINDS][CQ_MOST_IDS];
-};
-
-static void send_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+static void lone_kill_needs_no_flush(struct kunit *test)
 {
-	container_of(cq, struct counting_cq, cq)->seen[RDS_IB_WR_SEND][index]++;
+	struct mr_fixture *f = test->priv;
+
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
+	mr_await(f->regions);
+	KUNIT_EXPECT_TRUE(test, mr_kill_alone(f->regions));
+	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
+	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_pool_flush), 0);
+	KUNIT_EXPECT_EQ(test, mr_state(f->small, f->regions->mr), RDS_IB_MR_REVOKED);
+	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
+	KUNIT_EXPECT_FALSE_MSG(test, mr_kill_alone(f->regions), "a dead key was waited for");
 }
 
-static void recv_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+static void lone_kill_of_a_released_key_is_left_to_the_flush(struct kunit *test)
 {
-	container_of(cq, struct counting_cq, cq)->seen[RDS_IB_WR_RECV][index]++;
+	struct mr_fixture *f = test->priv;
+
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
+	rds_ib_pool_revoke(f->regions->mr, RDS_IB_MR_AFTER_GRACE);
+	KUNIT_EXPECT_TRUE(test, mr_kill_alone(f->regions));
+	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
+	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_pool_flush), 1);
+	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 }
 
-static void mr_done(struct rds_ib_cq *cq, u32 index, struct ib_wc *wc)
+/* The context is a row of counts, which only completions in softirq raise. */
+static void count_completion(void *context, u32 index, struct ib_wc *wc)
 {
-	container_of(cq, struct counting_cq, cq)->seen[RDS_IB_WR_MR][index]++;
+	int *seen = context;
+
+	seen[index] += !!in_serving_softirq();
 }
 
 static int post_id(struct ib_qp *qp, struct rds_ib_cq *cq, int kind, u32 index)
@@ -273,8 +285,8 @@ static int post_id(struct ib_qp *qp, struct rds_ib_cq *cq, int kind, u32 index)
 static void flush_every_id(struct kunit *test, struct ib_pd *pd, struct rds_ib_cq *cq)
 {
 	struct ib_qp_init_attr attr = {
-		.send_cq = cq->cq,
-		.recv_cq = cq->cq,
+		.send_cq = cq->ib,
+		.recv_cq = cq->ib,
 		.cap = { .max_send_wr = 8, .max_recv_wr = 8, .max_send_sge = 1, .max_recv_sge = 1 },
 		.sq_sig_type = IB_SIGNAL_ALL_WR,
 		.qp_type = IB_QPT_RC,
@@ -298,22 +310,21 @@ static void flush_every_id(struct kunit *test, struct ib_pd *pd, struct rds_ib_c
 
 static void cq_dispatches_by_range(struct kunit *test)
 {
-	struct counting_cq counting = { .cq.ranges = {
-		[RDS_IB_WR_SEND] = { 3, send_done },
-		[RDS_IB_WR_RECV] = { CQ_MOST_IDS, recv_done },
-		[RDS_IB_WR_MR] = { RDS_IB_MR_IDS, mr_done },
-	} };
+	int seen[RDS_IB_WR_KINDS][CQ_MOST_IDS] = {};
+	const struct rds_ib_wr_range ranges[] = {
+		[RDS_IB_WR_SEND] = { 3, count_completion, seen[RDS_IB_WR_SEND] },
+		[RDS_IB_WR_RECV] = { CQ_MOST_IDS, count_completion, seen[RDS_IB_WR_RECV] },
+		[RDS_IB_WR_MR] = { RDS_IB_MR_IDS, count_completion, seen[RDS_IB_WR_MR] },
+	};
 	struct mr_fixture *f = test->priv;
-	int ret = rds_ib_cq_open(&counting.cq, f->dev->ib, 16, 0, NULL);
+	struct rds_ib_cq *cq = rds_ib_cq_create(f->dev, 16, 0, ranges);
 
-	if (!ret)
-		flush_every_id(test, f->dev->pd, &counting.cq);
-	rds_ib_cq_close(&counting.cq);
-	KUNIT_ASSERT_EQ(test, ret, 0);
+	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, cq);
+	flush_every_id(test, f->dev->pd, cq);
+	rds_ib_cq_destroy(cq);
 	for (int kind = 0; kind < RDS_IB_WR_KINDS; kind++)
 		for (u32 i = 0; i < CQ_MOST_IDS; i++)
-			KUNIT_EXPECT_EQ_MSG(test, counting.seen[kind][i],
-					    i < counting.cq.ranges[kind].count ? 1 : 0,
+			KUNIT_EXPECT_EQ_MSG(test, seen[kind][i], i < ranges[kind].count ? 1 : 0,
 					    "kind %d, index %u", kind, i);
 }
 
@@ -328,6 +339,8 @@ static struct kunit_case mr_tests[] = {
 	KUNIT_CASE_PARAM(limit_is_hard, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(only_an_fmr_wears_out, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(revoked_mr_waits_for_its_holder, mr_backend_gen_params),
+	KUNIT_CASE_PARAM(lone_kill_needs_no_flush, mr_backend_gen_params),
+	KUNIT_CASE_PARAM(lone_kill_of_a_released_key_is_left_to_the_flush, mr_backend_gen_params),
 	KUNIT_CASE(held_key_is_not_issued_twice),
 	KUNIT_CASE(hung_device_delays_no_other),
 	KUNIT_CASE(cq_dispatches_by_range),

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The socket layer's calls about regions, in the contexts that no program can bring about. */
-#include "ib_owner.h"
-#include "ib_region.h"
 #include "mr_fixture.h"
 
 /* As much of a bound socket and its request as the transport looks at */
 struct request {
 	struct rds_sock rs;
-	struct rds_mr mr;
+	u32 flags;
+	u32 key;
 };
 
 static struct request *new_request(struct kunit *test)
@@ -24,23 +23,28 @@ static struct request *new_request(struct kunit *test)
 static void *get_page_region(struct kunit *test, struct request *request)
 {
 	struct mr_fixture *f = test->priv;
-	struct scatterlist *sg = mr_pin(f->area, 1);
+	const struct rds_ib_region_req req = {
+		.rs = &request->rs,
+		.sg = mr_pin(f->area, 1),
+		.nr_pages = 1,
+		.len = PAGE_SIZE,
+		.flags = request->flags,
+	};
 	void *handle;
 
-	KUNIT_ASSERT_NOT_NULL(test, sg);
-	handle = rds_ib_get_mr(sg, 1, &request->rs, &request->mr.r_key, NULL, f->area,
-			       PAGE_SIZE, 0);
+	KUNIT_ASSERT_NOT_NULL(test, req.sg);
+	handle = rds_ib_region_register(&req, &request->key);
 	KUNIT_ASSERT_NOT_ERR_OR_NULL(test, handle);
-	f->regions[0] = (struct mr_region){ .key = request->mr.r_key, .len = PAGE_SIZE };
+	f->regions[0] = (struct mr_region){ .key = request->key, .len = PAGE_SIZE };
 	return handle;
 }
 
 static void memory_that_needs_paging_is_refused(struct kunit *test)
 {
 	struct request *request = new_request(test);
-	void *handle = rds_ib_get_mr(NULL, 0, &request->rs, &request->mr.r_key, NULL, 0, 1, 1);
+	const struct rds_ib_region_req req = { .rs = &request->rs, .len = 1, .needs_paging = true };
 
-	KUNIT_EXPECT_EQ(test, PTR_ERR(handle), -EOPNOTSUPP);
+	KUNIT_EXPECT_EQ(test, PTR_ERR(rds_ib_region_register(&req, &request->key)), -EOPNOTSUPP);
 }
 
 static void socket_is_held_until_the_free(struct kunit *test)
@@ -57,16 +61,16 @@ static void close_kills_a_key_that_a_receive_path_holds(struct kunit *test)
 {
 	struct request *request = new_request(test);
 	void *handle = get_page_region(test, request);
-	struct rds_ib_mr *mr = rds_ib_owner_get(request->mr.r_key);
+	struct rds_ib_mr *mr = rds_ib_mr_hold_by_key(request->key);
 
 	KUNIT_EXPECT_PTR_EQ(test, (void *)mr, handle);
 	sock_set_flag(&request->rs.rs_sk, SOCK_DEAD);
 	rds_ib_free_mr(handle, 0);
 	rds_ib_flush_mrs();
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(test->priv), 0);
-	KUNIT_EXPECT_NULL(test, rds_ib_owner_get(request->mr.r_key));
+	KUNIT_EXPECT_NULL(test, rds_ib_mr_hold_by_key(request->key));
 	if (mr)
-		rds_ib_owner_put(mr);
+		rds_ib_mr_unhold(mr);
 	KUNIT_EXPECT_EQ(test, refcount_read(&request->rs.rs_sk.sk_refcnt), 1);
 }
 
@@ -77,8 +81,7 @@ static void release_with_softirqs_off_leaves_the_work_to_the_flusher(struct kuni
 	void *handle;
 	u64 sleeps;
 
-	request->mr.r_use_once = 1;
-	request->mr.r_invalidate = 1;
+	request->flags = RDS_RDMA_USE_ONCE | RDS_RDMA_INVALIDATE;
 	handle = get_page_region(test, request);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
 	sleeps = mr_counted(f, mr_sleeps);
@@ -89,7 +92,7 @@ static void release_with_softirqs_off_leaves_the_work_to_the_flusher(struct kuni
 	local_bh_enable();
 
 	KUNIT_EXPECT_EQ(test, mr_counted(f, mr_sleeps), sleeps);
-	wait_event_timeout(f->small->room, !READ_ONCE(f->small->stale), 5 * HZ);
+	wait_event_timeout(f->small->wait, !READ_ONCE(f->small->stale), 5 * HZ);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 }

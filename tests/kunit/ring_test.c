@@ -3,7 +3,7 @@
 #include <kunit/test.h>
 #include <linux/prandom.h>
 
-#include "ib_ring.h"
+#include "proto/ib_proto.h"
 
 #define SEED	0x52445332
 

@@ -8,7 +8,7 @@
 #include <linux/unaligned.h>
 #include <net/ipv6.h>
 
-#include "ib_wire.h"
+#include "proto/ib_proto.h"
 
 #define SEED		0x52445331
 #define HDR		RDS_IB_HDR_SIZE
@@ -426,6 +426,11 @@ static const struct parse_case {
 	{ "destination port changes", BOTH, {
 		{ DATA(2 * CHUNK), CHUNK, PIECE(DATA, 0, CHUNK) },
 		{ { 7, 2 * CHUNK, 4000, 4002 }, CHUNK, FAILS(BAD_FRAGMENT) } } },
+	{ "pieces start in the middle of chunks", FAST, {
+		{ CONTROL, HDR + CHUNK, IS(CONTROL) },
+		{ DATA(2 * CHUNK), CHUNK, PIECE(DATA, 0, CHUNK) },
+		{ CONTROL, HDR + CHUNK, IS(CONTROL) },
+		{ DATA(2 * CHUNK), CHUNK, FAILS(BAD_FRAGMENT) } } },
 	{ "map inside a message", BOTH, {
 		{ DATA(MAP_BYTES), CHUNK, PIECE(DATA, 0, CHUNK) },
 		{ MAP, CHUNK, FAILS(BAD_FRAGMENT) } } },

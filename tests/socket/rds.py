@@ -362,6 +362,7 @@ def counting(host):
 def tracing(host, *events, on=None):
     """Yield a list that ends up with (seconds, event, fields) for each hit.
 
+    The field softirq tells whether the event came in one.
     With a connection's row, leave out the work of other QPs: earlier cases' lanes may be busy.
     """
     hits = []
@@ -375,6 +376,7 @@ def tracing(host, *events, on=None):
             continue
         head, event, details = line.split(": ", 2)
         hit = dict(word.split("=") for word in details.split())
+        hit["softirq"] = head.split()[-2][2] == "s"
         if not on or hit.get("qp") in (None, on["qp"]):
             hits.append((float(head.split()[-1]), event, hit))
 

@@ -121,7 +121,7 @@ def test_documented_names_are_the_modules(a, b):
         section = text.split(f"## {title}\n")[1].split("\n## ")[0]
         cells = " ".join(re.findall(r"^\|([^|]*)", section, re.MULTILINE))
         assert set(re.findall(r"`(?:net\.rds\.ib\.)?(\w+)`", cells)) == set(names), title
-    reasons = re.findall(r'R\(\w+, "(\w+)"', (ROOT / "net/rds/ib_reason.h").read_text())
+    reasons = re.findall(r'R\(\w+, "(\w+)"', (ROOT / "net/rds/proto/ib_reason.h").read_text())
     advice = (ROOT / "docs/troubleshooting.md").read_text()
     assert [name for name in reasons if f"`{name}`" not in advice] in ([], ["none"])
 

@@ -34,12 +34,6 @@ def only_under(host, start, end):
     host.undo.callback(set_range, host, "require", 0, 2**64 - 1)
 
 
-def never_under(host, start, end):
-    """Spare the allocations that have an address of this range on their stack."""
-    set_range(host, "reject", start, end)
-    host.undo.callback(set_range, host, "reject", 0, 0)
-
-
 def only_under_our_code(host):
     """The socket layer has faults of its own: see docs/limits.md."""
     start = int(host.shell.read("/sys/module/rds_rdma/sections/.text"), 16)
@@ -167,9 +161,7 @@ def test_load_allocations(a, b):
     a.undo.callback(a.load, "ours", parameters)
     module, outcomes = agent.open("/lab/rds_rdma.ko"), []
     # Only what our init function allocates, and not the module loader before it
-    extent_of = kernels.get("debug").extent_of
-    only_under(a, *extent_of("do_one_initcall"))
-    never_under(a, *extent_of("sysfs_slab_add"))  # it leaks: see docs/limits.md
+    only_under(a, *kernels.get("debug").extent_of("do_one_initcall"))
     a.cut()
     for result in each_failing_call(agent, Sys.FINIT_MODULE, module, agent.place(words([0], 1))):
         outcomes.append(result)

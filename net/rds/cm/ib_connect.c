@@ -349,12 +349,13 @@ static enum rds_ib_reason rds_ib_cm_take_accept(struct rds_ib_cm_ep *cep,
 						const struct rdma_conn_param *param)
 {
 	struct rds_ib_endpoint *ep = &cep->base;
+	bool rnr_retry = rds_ib_device_has(ep->dev, RDS_IB_CAP_RNR_RETRY);
 	enum rds_ib_reason reason;
 	struct rds_ib_offer offer;
 
 	reason = rds_ib_offer_read_accept(&offer, rds_ib_cm_is_ipv6(ep), param->private_data,
 					  param->private_data_len) ?:
-		 rds_ib_offer_check_format(&offer, rds_ib_device_has(ep->dev, RDS_IB_CAP_RNR_RETRY));
+		 rds_ib_offer_check_format(&offer, rnr_retry);
 	if (reason)
 		return reason;
 	rds_ib_cm_agree(cep, &offer);
@@ -397,7 +398,7 @@ static enum rds_ib_reason rds_ib_cm_establish(struct rds_ib_cm_ep *cep,
 	else if (!ep->passive)
 		reason = rds_ib_cm_take_accept(cep, &event->param.conn);
 	if (!reason) {
-		/* If it has failed meanwhile, its teardown follows as for any endpoint that was up. */
+		/* If it has failed meanwhile, it is torn down like any endpoint that was up. */
 		rds_ib_endpoint_set_state(ep, RDS_IB_EP_ESTABLISHED);
 		rds_ib_cm_note_up(cep);
 		rds_ib_tx_open(ep->tx, cep->peer_chunks);

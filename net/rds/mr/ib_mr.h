@@ -99,6 +99,7 @@ void rds_ib_mr_remove_device(struct rds_ib_device *dev);
  * @len: of the region
  * @flags: RDS_RDMA_USE_ONCE and RDS_RDMA_INVALIDATE
  * @dev: the device of the key's message, of which the caller is a user; or NULL
+ * @needs_paging: the memory cannot be pinned, and there is no @sg
  * @with_message: the request came with a message, as RDS_CMSG_RDMA_MAP
  * @prompt: that message will be posted soon, and can take the REG_MR along
  */
@@ -110,6 +111,7 @@ struct rds_ib_region_req {
 	u32 len;
 	u32 flags;
 	struct rds_ib_device *dev;
+	bool needs_paging;
 	bool with_message;
 	bool prompt;
 };

@@ -77,9 +77,12 @@ static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *re
  */
 struct rds_ib_mr *rds_ib_region_register(const struct rds_ib_region_req *req, u32 *key)
 {
-	struct rds_ib_owner *spare = rds_ib_owner_alloc();
+	struct rds_ib_owner *spare;
 	struct rds_ib_mr *mr;
 
+	if (req->needs_paging)
+		return ERR_PTR(-EOPNOTSUPP);
+	spare = rds_ib_owner_alloc();
 	if (!spare)
 		return ERR_PTR(-ENOMEM);
 	mr = rds_ib_region_get_mr(req);

@@ -63,17 +63,17 @@ enum rds_ib_record_kind {
 /**
  * struct rds_ib_record - what follows one header in a frame
  * @kind: what the record is
- * @at: where the piece starts in the frame's body, which follows the first header
  * @offset: where in its message or map the piece belongs; 0 starts one
  * @len: bytes of the piece, which follow the header
  * @last: the piece ends its message or map
+ * @at: where the piece starts in the frame's body, which follows the first header
  */
 struct rds_ib_record {
 	enum rds_ib_record_kind kind;
-	u32 at;
 	u32 offset;
 	u32 len;
 	bool last;
+	u32 at;
 };
 
 /**

@@ -55,8 +55,9 @@ void rds_ib_complete_note_failure(struct rds_ib_tx *tx, u32 index, enum ib_wc_st
 	const struct rds_ib_device *dev = tx->ep->dev;
 	struct rds_ib_entry *entry;
 
-	if (status == IB_WC_WR_FLUSH_ERR || (status == IB_WC_LOC_QP_OP_ERR &&
-					     rds_ib_device_has(dev, RDS_IB_QUIRK_FLUSH_AS_OP_ERROR)))
+	if (status == IB_WC_WR_FLUSH_ERR)
+		return;
+	if (status == IB_WC_LOC_QP_OP_ERR && rds_ib_device_has(dev, RDS_IB_QUIRK_FLUSH_AS_OP_ERROR))
 		return;
 	entry = slot->is_op ? rds_ib_queue_at(&tx->queue, slot->entry) : NULL;
 	if (entry)
@@ -67,7 +68,8 @@ void rds_ib_complete_note_failure(struct rds_ib_tx *tx, u32 index, enum ib_wc_st
 	tx->completer.failure = (struct rds_ib_failure){
 		.known = true,
 		.entry = entry ? slot->entry : slot->mark.entries,
-		.write_refused = entry && status == IB_WC_REM_ACCESS_ERR && entry->rm->rdma.op_write,
+		.write_refused = entry && status == IB_WC_REM_ACCESS_ERR &&
+				 entry->rm->rdma.op_write,
 	};
 }
 

@@ -12,7 +12,7 @@
 #include "ib_tx_priv.h"
 
 #define INTERVAL		(HZ / 2)
-/* The peer is given up after this many checks without a frame, which outlasts a device's retries. */
+/* A peer is given up after this many checks without a frame. That outlasts a device's retries. */
 #define MOST_SILENT		18
 /* Over TCP nothing else would notice, so there it is given up sooner. */
 #define MOST_SILENT_TCP		14

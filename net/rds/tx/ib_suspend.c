@@ -154,7 +154,7 @@ void rds_ib_suspend(struct rds_ib_tx *tx)
 	struct rds_ib_conn *ic = tx->ep->conn;
 
 	spin_lock_bh(&tx->lock);
-	/* An endpoint that has been replaced has received nothing, and must not touch the session. */
+	/* A replaced endpoint has received nothing, and must not touch the session. */
 	if (received)
 		ic->session.received = max(ic->session.received, received);
 	if (tx->resumer.has_queue)

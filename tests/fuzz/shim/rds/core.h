@@ -8,8 +8,14 @@
 #define RDS_MAX_MSG_SIZE	1048576
 #define RDS_CONG_MAP_BYTES	8192
 #define RDS_FLAG_CONG_BITMAP	0x01
+#define RDS_FLAG_ACK_REQUIRED	0x02
+#define RDS_FLAG_RETRANSMITTED	0x04
+#define RDS_FLAG_PROBE_PORT	1
 #define RDS_EXTHDR_RDMA		2
 #define RDS_EXTHDR_RDMA_DEST	3
+#define RDS_RDMA_SUCCESS	0
+#define RDS_RDMA_REMOTE_ERROR	1
+#define RDS_RDMA_DROPPED	3
 
 struct rds_header {
 	__be64 h_sequence;
