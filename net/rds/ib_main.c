@@ -29,7 +29,10 @@ static int rds_ib_recv_path(struct rds_conn_path *path)
 	return 0;
 }
 
-/* This is also the one call that follows the queueing of a message, whatever the path's state. */
+/*
+ * This is t_unloading. It also detaches newly queued messages from their regions, because
+ * no other callback follows every sendmsg() while the path is down.
+ */
 static bool rds_ib_is_unloading(struct rds_connection *conn)
 {
 	if (READ_ONCE(rds_ib_unloading))
@@ -60,11 +63,13 @@ static void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struc
 	};
 	struct rds_ib_mr *mr;
 
-	if (conn) {
+	if (conn)
 		req.dev = rds_ib_conn_get_device(rds_ib_conn_of(conn));
-		req.prompt = rds_ib_xmit_is_prompt(rds_ib_conn_of(conn));
-	}
 	mr = rds_ib_region_register(&req, key);
+	/* If no message will take the REG_MR along soon, the key may reach a peer before it. */
+	if (conn && !IS_ERR(mr) && !rds_ib_region_is_ready(mr) &&
+	    !rds_ib_xmit_is_prompt(rds_ib_conn_of(conn)))
+		rds_ib_region_wait(mr);
 	if (req.dev)
 		rds_ib_device_put(req.dev);
 	return mr;

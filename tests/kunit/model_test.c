@@ -35,7 +35,7 @@ static const struct model_case {
 
 KUNIT_ARRAY_PARAM_DESC(model, model_cases, name);
 
-enum kind { PLAIN, WRITE, ATOMIC };
+enum kind { KIND_PLAIN, KIND_WRITE, KIND_ATOMIC };
 
 /* Its sequence number is its index plus one. */
 struct message {
@@ -141,7 +141,7 @@ static void post_messages(struct peer *peer)
 		if (message->progress.ops != RDS_IB_OPS_OVER) {
 			*post(peer) = (struct request){ .is_op = true, .first = peer->qp.next };
 			message->progress.posted = true;
-			message->progress.atomic_posted = message->kind == ATOMIC;
+			message->progress.atomic_posted = message->kind == KIND_ATOMIC;
 		}
 		message->progress.was_sent = true;
 		bytes += message->bytes;
@@ -200,7 +200,7 @@ static bool program_sends(struct peer *peer)
 	message = &peer->messages[peer->queued++];
 	lot = draw(model, 100);
 	if (lot < model->c->write_percent + model->c->atomic_percent) {
-		message->kind = lot < model->c->write_percent ? WRITE : ATOMIC;
+		message->kind = lot < model->c->write_percent ? KIND_WRITE : KIND_ATOMIC;
 		message->progress.ops = RDS_IB_OPS_NOT_RUN;
 		message->status = RDS_IB_POST_AGAIN;
 	}
@@ -219,7 +219,7 @@ static void take_hello(struct peer *peer, const struct rds_ib_hello *hello)
 	for (u32 i = peer->acked; i != peer->queued; i++) {
 		struct message *message = &peer->messages[i];
 		int status = rds_ib_resume_judge(&peer->session, &message->progress, i + 1,
-						 message->kind != PLAIN);
+						 message->kind != KIND_PLAIN);
 
 		if (status != RDS_IB_POST_AGAIN) {
 			report(message, status);
@@ -276,7 +276,8 @@ static bool request_arrives(struct peer *peer)
 	KUNIT_ASSERT_EQ_MSG(peer->model->test, message->deliveries, 0, "it ran after its message");
 	for (u32 i = request->first; i != peer->queued; i++)
 		KUNIT_ASSERT_FALSE_MSG(peer->model->test,
-				       peer->messages[i].kind == ATOMIC && peer->messages[i].runs,
+				       peer->messages[i].kind == KIND_ATOMIC &&
+				       peer->messages[i].runs,
 				       "an atomic was repeated, or an operation across one");
 	peer->model->repeats += !!message->runs++;
 	return true;
@@ -349,7 +350,7 @@ static void suspend(struct peer *peer)
 
 		if (message->progress.ops == RDS_IB_OPS_OVER)
 			continue;
-		if (rds_ib_resume_is_barrier(&message->progress, &flushed, i))
+		if (rds_ib_atomic_may_have_run(&message->progress, &flushed, i))
 			repeatable = false;
 		status = rds_ib_resume_suspend(&message->progress, &flushed, i, repeatable);
 		if (status != RDS_IB_POST_AGAIN) {
@@ -392,7 +393,7 @@ static void check_outcomes(struct model *model, const struct peer *peer)
 		}
 		KUNIT_ASSERT_EQ_MSG(test, message->status, RDS_RDMA_SUCCESS, "message %u", i);
 		KUNIT_ASSERT_EQ_MSG(test, message->deliveries, 1, "message %u", i);
-		KUNIT_ASSERT_EQ_MSG(test, message->runs > 0, message->kind != PLAIN,
+		KUNIT_ASSERT_EQ_MSG(test, message->runs > 0, message->kind != KIND_PLAIN,
 				    "message %u", i);
 	}
 }

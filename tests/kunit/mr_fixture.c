@@ -268,7 +268,7 @@ static const char *audit_locked(struct rds_ib_pool *pool)
 		list_for_each_entry(mr, &pool->lists[state], node) {
 			if (mr->state != state || mr->pool != pool)
 				return "an MR is on the wrong list";
-			if (!released && mr->held != held)
+			if (!released && mr->handed_out != held)
 				return "an MR's state and its holder disagree";
 			if (!released && state != RDS_IB_MR_USED && (mr->sg || mr->nr_pages))
 				return "a dead MR has pages";

@@ -553,7 +553,8 @@ static bool append_piece(struct sender *s, u32 room)
 	bool last = missing <= room;
 	u32 len = last ? missing : round_down(room, CHUNK);
 
-	if (!last && !len)
+	/* Each later piece starts a frame. */
+	if ((!last && !len) || (s->sent && s->count))
 		return false;
 	append(s, &(struct step){ .head = s->head, .record = { s->kind, s->sent, len, last } });
 	s->sent += len;

@@ -122,8 +122,8 @@ TRACE_EVENT(rds_ib_post_recv,
 );
 
 TRACE_EVENT(rds_ib_completion,
-	TP_PROTO(const struct ib_wc *wc),
-	TP_ARGS(wc),
+	TP_PROTO(u32 qp, const struct ib_wc *wc),
+	TP_ARGS(qp, wc),
 	TP_STRUCT__entry(
 		__field(const void *, id)
 		__field(u32, qp)
@@ -132,7 +132,7 @@ TRACE_EVENT(rds_ib_completion,
 	),
 	TP_fast_assign(
 		__entry->id = wc->wr_cqe;
-		__entry->qp = wc->qp ? wc->qp->qp_num : 0;
+		__entry->qp = qp;
 		__entry->status = wc->status;
 		__entry->len = wc->status ? 0 : wc->byte_len;
 	),

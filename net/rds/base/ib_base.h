@@ -31,7 +31,7 @@ struct rds_ib_config {
 	unsigned int max_recv_wr;
 	unsigned int max_unsignaled_wr;
 	unsigned long max_recv_allocation;
-	unsigned int flow_control;
+	unsigned int flow_control;	/* has no effect, and is there for stock's settings */
 	unsigned int max_connections;
 	unsigned int mr_grace_ms;
 };

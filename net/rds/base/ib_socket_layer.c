@@ -46,7 +46,7 @@ void rds_ib_path_await_shutdown(struct rds_conn_path *path)
 	flush_work(&path->cp_down_w);
 }
 
-/* The socket layer drops retransmissions below this number. Context: The receive path. */
+/* The socket layer drops retransmissions below this number. Context: Under rx->lock. */
 u64 rds_ib_path_next_rx_seq(const struct rds_conn_path *path)
 {
 	return path->cp_next_rx_seq;
@@ -54,7 +54,8 @@ u64 rds_ib_path_next_rx_seq(const struct rds_conn_path *path)
 
 /*
  * Have the socket layer accept any sequence number. It does not notice that a peer has
- * restarted, and would drop the peer's first messages as duplicates. Context: The receive path.
+ * restarted, and would drop the peer's first messages as duplicates.
+ * Context: Under rx->lock, or before the QP's first receive is posted.
  */
 void rds_ib_path_restart_rx_seq(struct rds_conn_path *path)
 {

@@ -26,13 +26,13 @@ struct rds_ib_cm_conn {
 	bool requested;			/* the peer has asked since an attempt last timed out */
 	unsigned int doublings;		/* of the time that an attempt gets */
 
-	/* ib_monitor.c, whose worker reads these without the lock */
+	/* ib_monitor.c. Its worker takes no lock, and writes @cycle and @has_turn. */
 	struct rds_ib_peer *peer;
 	u32 failures;			/* attempts that have failed in a row */
 	unsigned long failing_since;
 	enum rds_ib_reconnect reconnect;
 	int connects_seen;		/* the peer's count of connects at the last attempt */
-	u32 turn;			/* the peer's round in which it last had a turn */
+	u32 cycle;			/* the peer's cycle in which it last had a turn */
 	int has_turn;			/* it has not used that turn yet */
 };
 
@@ -59,7 +59,7 @@ struct rds_ib_cm_ep {
 	struct completion stopped;
 	bool awaited;			/* the socket layer is shutting it down; cp_cm_lock */
 
-	/* The worker of ib_monitor.c */
+	/* ib_monitor.c. Once the endpoint is up, only its worker uses these. */
 	u32 frames_seen;
 	unsigned long heard_at;
 };

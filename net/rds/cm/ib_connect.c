@@ -256,8 +256,11 @@ static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 	attr.send_cq = cq->ib;
 	attr.recv_cq = cq->ib;
 	ret = rdma_create_qp(cep->cm_id, ep->dev->pd, &attr);
+	if (ret)
+		return ret;
 	ep->qp = cep->cm_id->qp;
-	return ret;
+	rds_ib_cq_set_qp(cq, ep->qp);
+	return 0;
 }
 
 static bool rds_ib_cm_is_ipv6(const struct rds_ib_endpoint *ep)

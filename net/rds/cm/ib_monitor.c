@@ -41,9 +41,9 @@ struct rds_ib_peer {
 	unsigned long probed_at;
 	unsigned long tried_at;		/* when a refused connection last had a turn */
 	unsigned long pause;		/* from then until the next turn */
-	u32 turn;			/* each refused connection has one before this grows */
-	bool offered;			/* a turn is free, but the last one asked has had its own */
-	u32 offered_in;			/* the worker's round in which that one was asked */
+	u32 cycle;			/* grows once every refused connection has had a turn */
+	bool offered;			/* a turn is due, but the last candidate has had one */
+	u32 offered_in;			/* the worker's round in which that was found */
 };
 
 static DEFINE_SPINLOCK(rds_ib_peers_lock);
@@ -216,12 +216,12 @@ static bool rds_ib_monitor_takes_turn(struct rds_ib_cm_conn *cc, u32 round)
 		return false;
 	/* If a whole round has found no taker, all have had their turn, and they start again. */
 	if (peer->offered && peer->offered_in != round)
-		peer->turn++;
-	peer->offered = cc->turn == peer->turn;
+		peer->cycle++;
+	peer->offered = cc->cycle == peer->cycle;
 	peer->offered_in = round;
 	if (peer->offered)
 		return false;
-	cc->turn = peer->turn;
+	cc->cycle = peer->cycle;
 	peer->tried_at = jiffies;
 	peer->pause = clamp(pause, SHORTEST_PAUSE, LONGEST_PAUSE);
 	return true;

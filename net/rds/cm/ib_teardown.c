@@ -5,8 +5,8 @@
  * An endpoint is made whole for one attempt to connect, and is freed whole. When it fails,
  * a worker of ours stops new work, drains the QP, frees everything, and only then tells the
  * socket layer. So the socket layer's workqueue, which Linux 6 shares among all paths,
- * waits for nothing, and no late event of an old QP can drop its successor. The teardown
- * waits for no program and no region.
+ * waits for a teardown only if the socket layer has dropped the path itself. And no late
+ * event of an old QP can drop its successor. The teardown waits for no program or region.
  */
 #include <linux/async.h>
 #include <linux/kthread.h>
@@ -275,7 +275,7 @@ void rds_ib_conns_destroy(void)
 	unsigned long id;
 
 	rds_ib_monitor_stop();
-	rds_ib_rx_stop();
+	rds_ib_rx_stop_cong_maps();
 	rds_ib_cm_fail_all();
 	xa_for_each(&rds_ib_conns, id, ic) {
 		/* The lock keeps this out of a handler that is bringing the path up. */

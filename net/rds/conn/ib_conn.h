@@ -73,7 +73,7 @@ enum rds_ib_endpoint_state {
  * @was_up: it has been established, and @info is valid
  * @info: what rds-info shows
  *
- * The cm layer writes the fields from @dev on.
+ * rds_ib_endpoint_attach() sets @dev. The cm layer clears it, and writes the fields after it.
  */
 struct rds_ib_endpoint {
 	struct rds_ib_conn *conn;
@@ -98,7 +98,10 @@ struct rds_ib_endpoint {
 	} info;
 };
 
-/* All connections, by their ids. A connection that is found here needs RCU until unload. */
+/*
+ * This has all connections, by their ids. The socket layer frees one at once if it loses a
+ * race to be created, so they are looked up under RCU. All others last until unload.
+ */
 extern struct xarray rds_ib_conns;
 
 /* Teardowns run here. Thousands of them can sleep at once, and no other work waits for them. */

@@ -15,7 +15,9 @@ static void rds_ib_cq_dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
 {
 	struct rds_ib_cq *cq = ib_cq->cq_context;
 
-	trace_rds_ib_completion(wc);
+	if (READ_ONCE(cq->destroyed))
+		return;
+	trace_rds_ib_completion(cq->qp_num, wc);
 	rds_ib_count(completions);
 	for (int kind = 0; kind < RDS_IB_WR_KINDS; kind++) {
 		const struct rds_ib_wr_range *range = &cq->ranges[kind];
@@ -70,6 +72,12 @@ struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spr
 	return ERR_PTR(ret);
 }
 
+/* Name the CQ's QP for traces. A late completion may outlive the QP itself. Context: Any. */
+void rds_ib_cq_set_qp(struct rds_ib_cq *cq, const struct ib_qp *qp)
+{
+	cq->qp_num = qp->qp_num;
+}
+
 static void rds_ib_cq_free_worker(struct work_struct *work)
 {
 	struct rds_ib_cq *cq = container_of(to_rcu_work(work), struct rds_ib_cq, free_work);
@@ -83,7 +91,10 @@ static void rds_ib_cq_free_worker(struct work_struct *work)
 
 /**
  * rds_ib_cq_destroy - have a CQ freed after an RCU grace period
- * @cq: a CQ whose QPs have been drained and destroyed, so that no handler is called any more
+ * @cq: a CQ whose QPs have been drained and destroyed
+ *
+ * A provider can flush a request behind the drain's marker. So a handler may still be
+ * running, and its context must be freed by RCU too. No handler starts after this call.
  *
  * ib_free_cq() does not wait for the last lines of the core's softirq poller, which
  * rearm the CQ. The grace period outlasts them.
@@ -92,6 +103,7 @@ static void rds_ib_cq_free_worker(struct work_struct *work)
  */
 void rds_ib_cq_destroy(struct rds_ib_cq *cq)
 {
+	WRITE_ONCE(cq->destroyed, true);
 	atomic_inc(&cq->dev->closing_cqs);
 	INIT_RCU_WORK(&cq->free_work, rds_ib_cq_free_worker);
 	queue_rcu_work(rds_ib_wq, &cq->free_work);

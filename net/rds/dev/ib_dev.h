@@ -83,6 +83,7 @@ struct rds_ib_loopback_qp;
  * @qp: NULL before the first use, and when it could not be rebuilt
  * @addr: an address of the device, to build QPs on
  * @atomics: RDS_IB_ATOMICS_*; also read without the lock
+ * @watchdog: ends a QP on which a request from rds_ib_loopback_post() is overdue
  * @probes: rations the attempts to find that out, each of which may take long
  */
 struct rds_ib_loopback {
@@ -90,6 +91,7 @@ struct rds_ib_loopback {
 	struct rds_ib_loopback_qp __rcu *qp;
 	struct rds_ib_address addr;
 	unsigned int atomics;
+	struct delayed_work watchdog;
 	struct ratelimit_state probes;
 };
 
@@ -161,7 +163,7 @@ int rds_ib_devices_init(const struct rds_ib_device_ops *ops);
 void rds_ib_devices_exit(void);
 struct rds_ib_device *rds_ib_device_get_by_address(const struct rds_ib_address *addr);
 struct rds_ib_device *rds_ib_device_get_by_ib(struct ib_device *ib);
-void rds_ib_device_unref(struct rds_ib_device *dev);
+void rds_ib_device_put_memory(struct rds_ib_device *dev);
 struct rds_ib_device *rds_ib_device_next(struct rds_ib_device *prev);
 u32 rds_ib_device_features(struct ib_device *ib);
 
@@ -207,6 +209,8 @@ struct rds_ib_wr_range {
 struct rds_ib_cq {
 	struct ib_cq *ib;
 	struct rds_ib_device *dev;
+	u32 qp_num;
+	bool destroyed;
 	struct rcu_work free_work;
 	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
 	struct ib_cqe *first[RDS_IB_WR_KINDS];
@@ -221,10 +225,11 @@ static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_k
 
 struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spread,
 				   const struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS]);
+void rds_ib_cq_set_qp(struct rds_ib_cq *cq, const struct ib_qp *qp);
 void rds_ib_cq_destroy(struct rds_ib_cq *cq);
 void rds_ib_cq_label_chain(struct rds_ib_cq *cq, struct ib_send_wr *first);
 
-/* Posting and DMA. These count and trace each call, and work in any context. */
+/* Posting and DMA. These count each post and mapping, and work in any context. */
 
 int rds_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first);
 int rds_ib_post_mr_work(struct ib_qp *qp, const struct ib_send_wr *first);
@@ -236,6 +241,8 @@ int rds_ib_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
 		  enum dma_data_direction dir);
 void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
 		     enum dma_data_direction dir);
+
+/* This sleeps. */
 void rds_ib_destroy_id(struct rdma_cm_id *id);
 
 /**
@@ -259,10 +266,13 @@ u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct i
 /**
  * struct rds_ib_loopback_req - a chain on the loopback QP that nobody sleeps for
  * @node: in the QP's list of posted chains
- * @done: is called with no lock held, usually in softirq, with 0 or an errno
+ * @posted_at: jiffies when it was posted
+ * @done: gets 0 or an errno, usually in softirq, and must not sleep. No spinlock is
+ *	held, but the loopback lock and a pool's flush lock may be.
  */
 struct rds_ib_loopback_req {
 	struct list_head node;
+	unsigned long posted_at;
 	void (*done)(struct rds_ib_loopback_req *req, int err);
 };
 

@@ -11,6 +11,9 @@ const struct ib_gid_attr *rds_ib_address_gid(const struct rds_ib_address *addr,
 void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep);
 unsigned int rds_ib_probe_atomics(struct rds_ib_device *dev, const struct rds_ib_address *addr);
 
+/* A loopback QP that has not completed a request in this time is destroyed. */
+#define RDS_IB_LOOPBACK_TIMEOUT	(5 * HZ)
+
 void rds_ib_loopback_init(struct rds_ib_device *dev);
 void rds_ib_loopback_close(struct rds_ib_device *dev);
 
@@ -19,6 +22,7 @@ struct rds_ib_loopback_qp *rds_ib_loopback_qp_create(struct rds_ib_device *dev,
 int rds_ib_loopback_qp_run(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *first);
 bool rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *wr,
 			     struct rds_ib_loopback_req *req);
+bool rds_ib_loopback_qp_is_busy(struct rds_ib_loopback_qp *lqp, bool *overdue);
 bool rds_ib_loopback_qp_has_failed(const struct rds_ib_loopback_qp *lqp);
 void rds_ib_loopback_qp_destroy(struct rds_ib_loopback_qp *lqp);
 

@@ -86,7 +86,7 @@ static void rds_ib_device_remove(struct ib_device *ib, void *data)
 	wait_var_event(&dev->closing_cqs, !atomic_read(&dev->closing_cqs));
 	ib_dealloc_pd(dev->pd);
 	percpu_ref_exit(&dev->users);
-	rds_ib_device_unref(dev);
+	rds_ib_device_put_memory(dev);
 }
 
 static struct ib_client rds_ib_client = {
@@ -115,8 +115,8 @@ static void rds_ib_device_free(struct kref *kref)
 	kfree_rcu(dev, rcu);
 }
 
-/* Drop a reference to the structure's memory. Context: Any. */
-void rds_ib_device_unref(struct rds_ib_device *dev)
+/* Drop the kref, which keeps only the structure and allows no verbs. Context: Any. */
+void rds_ib_device_put_memory(struct rds_ib_device *dev)
 {
 	kref_put(&dev->kref, rds_ib_device_free);
 }
@@ -133,7 +133,7 @@ struct rds_ib_device *rds_ib_device_next(struct rds_ib_device *prev)
 		id++;
 	rcu_read_unlock();
 	if (prev)
-		rds_ib_device_unref(prev);
+		rds_ib_device_put_memory(prev);
 	return dev;
 }
 
@@ -150,7 +150,7 @@ struct rds_ib_device *rds_ib_device_get_by_address(const struct rds_ib_address *
 		gid = rds_ib_address_gid(addr, dev->ib);
 		if (gid) {
 			rdma_put_gid_attr(gid);
-			rds_ib_device_unref(dev);
+			rds_ib_device_put_memory(dev);
 			return dev;
 		}
 		rds_ib_device_put(dev);

@@ -10,16 +10,6 @@
 #define PROBE_INTERVAL	(30 * HZ)
 #define PROBE_BURST	4
 
-/* Set up the loopback of a new device, without a QP. Context: Any. */
-void rds_ib_loopback_init(struct rds_ib_device *dev)
-{
-	mutex_init(&dev->loopback.lock);
-	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
-		dev->loopback.atomics = RDS_IB_ATOMICS_KNOWN;
-	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
-	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
-}
-
 static void rds_ib_loopback_destroy_locked(struct rds_ib_loopback *loop)
 {
 	struct rds_ib_loopback_qp *lqp;
@@ -27,6 +17,33 @@ static void rds_ib_loopback_destroy_locked(struct rds_ib_loopback *loop)
 	lqp = rcu_replace_pointer(loop->qp, NULL, lockdep_is_held(&loop->lock));
 	if (lqp)
 		rds_ib_loopback_qp_destroy(lqp);
+}
+
+/* Destroying the QP fails its requests, whose owners then take a path that may sleep. */
+static void rds_ib_loopback_watchdog(struct work_struct *work)
+{
+	struct rds_ib_loopback *loop = container_of(work, struct rds_ib_loopback, watchdog.work);
+	struct rds_ib_loopback_qp *lqp;
+	bool overdue = false;
+
+	mutex_lock(&loop->lock);
+	lqp = rcu_dereference_protected(loop->qp, lockdep_is_held(&loop->lock));
+	if (lqp && rds_ib_loopback_qp_is_busy(lqp, &overdue))
+		queue_delayed_work(rds_ib_wq, &loop->watchdog, HZ);
+	if (overdue)
+		rds_ib_loopback_destroy_locked(loop);
+	mutex_unlock(&loop->lock);
+}
+
+/* Set up the loopback of a new device, without a QP. Context: Any. */
+void rds_ib_loopback_init(struct rds_ib_device *dev)
+{
+	mutex_init(&dev->loopback.lock);
+	INIT_DELAYED_WORK(&dev->loopback.watchdog, rds_ib_loopback_watchdog);
+	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
+		dev->loopback.atomics = RDS_IB_ATOMICS_KNOWN;
+	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
+	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
 }
 
 /* Return a working QP or an ERR_PTR. */
@@ -53,6 +70,7 @@ void rds_ib_loopback_close(struct rds_ib_device *dev)
 	mutex_lock(&dev->loopback.lock);
 	rds_ib_loopback_destroy_locked(&dev->loopback);
 	mutex_unlock(&dev->loopback.lock);
+	cancel_delayed_work_sync(&dev->loopback.watchdog);
 }
 
 /**
@@ -123,6 +141,8 @@ bool rds_ib_loopback_post(struct rds_ib_device *dev, struct ib_send_wr *wr,
 	lqp = rcu_dereference(dev->loopback.qp);
 	posted = lqp && rds_ib_loopback_qp_post(lqp, wr, req);
 	rcu_read_unlock();
+	if (posted)
+		queue_delayed_work(rds_ib_wq, &dev->loopback.watchdog, RDS_IB_LOOPBACK_TIMEOUT);
 	return posted;
 }
 

@@ -10,7 +10,6 @@
 
 #include "ib_dev_priv.h"
 
-#define CHAIN_TIMEOUT		(5 * HZ)
 #define ACK_TIMEOUT_67_MS	14
 
 struct rds_ib_loopback_qp {
@@ -180,6 +179,8 @@ static int rds_ib_loopback_qp_build(struct rds_ib_loopback_qp *lqp,
 		return -EADDRNOTAVAIL;
 	ret = rds_ib_loopback_qp_connect(lqp, addr, gid);
 	rdma_put_gid_attr(gid);
+	if (!ret)
+		rds_ib_cq_set_qp(cq, lqp->qp);
 	return ret;
 }
 
@@ -225,6 +226,7 @@ static int rds_ib_loopback_qp_post_locked(struct rds_ib_loopback_qp *lqp, struct
 		WRITE_ONCE(lqp->error, ret == -ENOMEM || ret == -ENOTCONN ? -EAGAIN : -EIO);
 		return lqp->error;
 	}
+	req->posted_at = jiffies;
 	list_add_tail(&req->node, &lqp->posted);
 	lqp->nr_posted++;
 	return 0;
@@ -252,7 +254,7 @@ int rds_ib_loopback_qp_run(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *fi
 	rds_ib_inject_flush(lqp->qp, true);
 	if (ret)
 		return ret;
-	if (!wait_for_completion_timeout(&lqp->chain_done, CHAIN_TIMEOUT))
+	if (!wait_for_completion_timeout(&lqp->chain_done, RDS_IB_LOOPBACK_TIMEOUT))
 		return -EAGAIN;
 	return lqp->chain_error;
 }
@@ -270,6 +272,18 @@ bool rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *
 	}
 	spin_unlock(&lqp->lock);
 	return posted;
+}
+
+/* Tell whether a request is outstanding, and in @overdue whether for too long. Context: Process. */
+bool rds_ib_loopback_qp_is_busy(struct rds_ib_loopback_qp *lqp, bool *overdue)
+{
+	struct rds_ib_loopback_req *oldest;
+
+	spin_lock_bh(&lqp->lock);
+	oldest = list_first_entry_or_null(&lqp->posted, struct rds_ib_loopback_req, node);
+	*overdue = oldest && !rds_ib_is_within(oldest->posted_at, RDS_IB_LOOPBACK_TIMEOUT);
+	spin_unlock_bh(&lqp->lock);
+	return oldest;
 }
 
 /* Tell whether the QP takes no more requests. Context: Any. */

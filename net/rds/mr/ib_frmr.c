@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The pipelined backend: nobody sleeps for a registration.
+ * The pipelined backend, which returns before its REG_MR has run.
  *
  * The REG_MR joins its device's queue (ib_reg_queue.c), and usually goes to the device
  * in one chain with the message that carries its key.

@@ -19,7 +19,7 @@ struct rds_ib_mr;
 enum rds_ib_mr_state {
 	RDS_IB_MR_CLEAN,	/* key dead, no pages; reused first in, first out */
 	RDS_IB_MR_USED,		/* key alive, or about to be */
-	RDS_IB_MR_FREE,		/* released; key alive until the next flush */
+	RDS_IB_MR_FREE,		/* freed by its holder; key alive until the next flush */
 	RDS_IB_MR_DYING,	/* being invalidated by the holder of the flush lock */
 	RDS_IB_MR_DYING_ALONE,	/* being invalidated for a parked message, with no flush */
 	RDS_IB_MR_REVOKED,	/* key dead, no pages, but the socket layer still holds it */
@@ -101,7 +101,6 @@ void rds_ib_mr_remove_device(struct rds_ib_device *dev);
  * @dev: the device of the key's message, of which the caller is a user; or NULL
  * @needs_paging: the memory cannot be pinned, and there is no @sg
  * @with_message: the request came with a message, as RDS_CMSG_RDMA_MAP
- * @prompt: that message will be posted soon, and can take the REG_MR along
  */
 struct rds_ib_region_req {
 	struct rds_sock *rs;
@@ -113,7 +112,6 @@ struct rds_ib_region_req {
 	struct rds_ib_device *dev;
 	bool needs_paging;
 	bool with_message;
-	bool prompt;
 };
 
 /**
@@ -145,6 +143,8 @@ struct rds_ib_key_use {
 };
 
 struct rds_ib_mr *rds_ib_region_register(const struct rds_ib_region_req *req, u32 *key);
+bool rds_ib_region_is_ready(const struct rds_ib_mr *mr);
+void rds_ib_region_wait(struct rds_ib_mr *mr);
 void rds_ib_region_revoke(void *handle, bool at_once);
 bool rds_ib_region_note_use(struct rds_header *hdr, const struct rds_ib_key_use *use);
 bool rds_ib_region_allows(const struct rds_ib_device *dev, const struct rds_ib_query *query);
@@ -157,7 +157,7 @@ void rds_ib_retained_exit(struct rds_ib_retained *retained);
 /* The registration barrier, which keeps a message from overtaking the REG_MR of a key in it */
 
 /**
- * struct rds_ib_reg_queue - a device's registrations that nobody sleeps for, in order
+ * struct rds_ib_reg_queue - a device's pipelined registrations, in order
  * @lock: guards the lists and all changes; taken with BHs off
  * @queued: the MRs that are not yet in a batch
  * @posted: the batches that are with the device

@@ -15,20 +15,23 @@ static_assert(2 * RDS_IB_POOLS * RDS_IB_ROTATION <= RDS_IB_LEAST_MRS);
 
 struct rds_ib_owner;
 
-/* Each group of fields is written by the one file that it names. */
+/* Each group of fields belongs to the file that it names. Other writers are noted. */
 struct rds_ib_mr {
 	/* ib_pool.c, under the pool's lock */
 	struct rds_ib_pool *pool;
 	struct list_head node;
 	enum rds_ib_mr_state state;
-	bool held;			/* from rds_ib_pool_get() to rds_ib_pool_put() */
+	bool handed_out;		/* from rds_ib_pool_get() to rds_ib_pool_put() */
 	unsigned int nr_pages;
 	u64 release;			/* place in the order of releases; 0 skips the grace */
 	unsigned long released_at;
 	struct list_head waiters;	/* messages that are parked until the key is dead */
 	struct rcu_head rcu;
 
-	/* ib_mr.c: set for the registration, and then used by whoever kills the key */
+	/*
+	 * ib_mr.c. The backends set @needs_destroy, and a failed replay zeroes @end. Whoever
+	 * posts @reg or @invalidate sets its link, wr_id and flags.
+	 */
 	struct ib_mr *ib;		/* NULL once destroyed */
 	const struct rds_ib_mr_ops *ops;
 	struct rds_ib_address addr;	/* to build a QP on, should one be needed */
@@ -51,18 +54,18 @@ struct rds_ib_mr {
 	u32 key;
 	struct rhash_head key_node;
 
-	/* ib_owner.c; set before the socket layer has the MR */
+	/* ib_owner.c, before the socket layer has the MR. Any holder changes @holds. */
 	refcount_t holds;		/* the socket layer's, a receive path's, ib_retain.c's */
 	struct rds_ib_owner *owner;
 	struct sock *sk;		/* the owner's */
 	unsigned int owned_pages;
 
-	/* ib_region.c; likewise */
+	/* ib_region.c, before the socket layer has the MR */
 	__be16 port;
 	bool use_once;
 	bool invalidate_on_use;
 
-	/* ib_retain.c, under its lock */
+	/* ib_retain.c, under its lock. ib_region.c clears @freed for a new region. */
 	bool freed;			/* the socket layer has let go, while others held it */
 	u32 retained_frame;
 	unsigned long retained_at;

@@ -45,7 +45,7 @@ static void rds_ib_pool_unlink(struct rds_ib_mr *mr)
 
 static void rds_ib_pool_free_entry(struct rds_ib_mr *mr)
 {
-	rds_ib_device_unref(mr->pool->dev);
+	rds_ib_device_put_memory(mr->pool->dev);
 	kfree_rcu(mr, rcu);
 }
 
@@ -74,7 +74,7 @@ static void rds_ib_pool_recycle(struct rds_ib_mr *mr)
 	unsigned int max_remaps = mr->ops ? mr->ops->max_remaps : 0;
 	struct rds_ib_pool *pool = mr->pool;
 
-	if (mr->held) {
+	if (mr->handed_out) {
 		rds_ib_pool_move(mr, RDS_IB_MR_REVOKED);
 	} else if (mr->ib && (!max_remaps || mr->remaps < max_remaps)) {
 		rds_ib_pool_move(mr, RDS_IB_MR_CLEAN);
@@ -181,7 +181,7 @@ static bool rds_ib_pool_destroy_one(struct rds_ib_pool *pool)
 	spin_unlock_bh(&pool->lock);
 	if (!mr)
 		return false;
-	/* The MR counts against the pool's limit until the device has it back. */
+	/* The MR stays in pool->total, which bounds growth, until the device has it back. */
 	rds_ib_mr_destroy(mr);
 	spin_lock_bh(&pool->lock);
 	rds_ib_pool_unlink(mr);
@@ -289,7 +289,7 @@ static void rds_ib_pool_hand_out(struct rds_ib_mr *mr, unsigned int nr_pages)
 	struct rds_ib_pool *pool = mr->pool;
 
 	rds_ib_pool_move(mr, RDS_IB_MR_USED);
-	mr->held = true;
+	mr->handed_out = true;
 	mr->nr_pages = nr_pages;
 	pool->pinned += nr_pages;
 	pool->unneeded = min(pool->unneeded, pool->counts[RDS_IB_MR_CLEAN]);
@@ -399,7 +399,7 @@ void rds_ib_pool_unget(struct rds_ib_mr *mr)
 	spin_lock_bh(&pool->lock);
 	pool->pinned -= mr->nr_pages;
 	mr->nr_pages = 0;
-	mr->held = false;
+	mr->handed_out = false;
 	rds_ib_pool_recycle(mr);
 	spin_unlock_bh(&pool->lock);
 }
@@ -454,7 +454,7 @@ void rds_ib_pool_put(struct rds_ib_mr *mr, enum rds_ib_mr_deadline deadline)
 	bool orphan;
 
 	spin_lock_bh(&pool->lock);
-	mr->held = false;
+	mr->handed_out = false;
 	orphan = pool->closed;
 	if (orphan)
 		rds_ib_pool_unlink(mr);

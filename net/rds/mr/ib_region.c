@@ -33,7 +33,6 @@ static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 {
 	bool pipelined = req->with_message && READ_ONCE(rds_ib_config.prefer_frmr);
 	const struct rds_ib_mr_ops *ops = pipelined ? &rds_ib_frmr_ops : &rds_ib_fmr_ops;
-	struct rds_ib_mr *mr;
 	int ret;
 
 	ret = rds_ib_loopback_prepare(dev, addr);
@@ -43,13 +42,7 @@ static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 					req->nr_pages);
 	if (ret)
 		return ERR_PTR(ret);
-	mr = rds_ib_mr_register(dev, addr, ops, req->sg, req->nr_pages, req->offset, req->len);
-	/* No message will take the REG_MR along soon, and the key may reach a peer another way. */
-	if (!IS_ERR(mr) && !req->prompt && !ops->is_done(mr)) {
-		rds_ib_count(mr_sleeps);
-		ops->wait(mr);
-	}
-	return mr;
+	return rds_ib_mr_register(dev, addr, ops, req->sg, req->nr_pages, req->offset, req->len);
 }
 
 static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *req)
@@ -100,7 +93,20 @@ struct rds_ib_mr *rds_ib_region_register(const struct rds_ib_region_req *req, u3
 	return mr;
 }
 
-/* Kill the key of a region that the socket layer still holds. Context: Process or softirq. */
+/* Tell whether a new region's key works already. Context: Any. */
+bool rds_ib_region_is_ready(const struct rds_ib_mr *mr)
+{
+	return mr->ops->is_done(mr);
+}
+
+/* Sleep until it does. Context: Process. */
+void rds_ib_region_wait(struct rds_ib_mr *mr)
+{
+	rds_ib_count(mr_sleeps);
+	mr->ops->wait(mr);
+}
+
+/* Have the flush worker kill the key of a held region. Context: Any but hardirq; does not wait. */
 void rds_ib_region_revoke(void *handle, bool at_once)
 {
 	rds_ib_pool_revoke(handle, at_once ? RDS_IB_MR_AT_ONCE : RDS_IB_MR_AFTER_GRACE);
@@ -200,14 +206,15 @@ void rds_ib_free_mr(void *handle, int invalidate)
 	}
 	if (deadline == RDS_IB_MR_BY_CALLER) {
 		rds_ib_pool_flush_urgent(pool);
-		rds_ib_device_unref(pool->dev);
+		rds_ib_device_put_memory(pool->dev);
 	}
 }
 
 /**
  * rds_ib_flush_mrs - the transport's flush_mrs, for every close and for cookie 0
  *
- * On return the keys of all regions freed so far, and of all closed sockets, are dead.
+ * On return the keys of closed sockets, and those that programs have freed, are dead. An
+ * open socket's use-once key stays alive while it is retained for a stock peer.
  *
  * Context: Process; sleeps.
  */

@@ -114,7 +114,7 @@ static bool rds_ib_retain_is_over_limit(const struct rds_ib_pool *pool)
  * @mr: the key's MR, which the caller holds
  * @frame: how many frames that QP has brought
  *
- * Context: The receive path. Takes the retain lock, the owner lock and pools' locks.
+ * Context: Under rx->lock. Takes the retain lock, the owner lock and pools' locks.
  */
 void rds_ib_retain(struct rds_ib_retained *retained, struct rds_ib_mr *mr, u32 frame)
 {

@@ -60,7 +60,7 @@ static inline u32 rds_ib_ring_count(const struct rds_ib_ring *ring, u32 index)
 	return ring->head + rds_ib_ring_index(ring, index - ring->head);
 }
 
-static inline bool rds_ib_count_before(u32 count, u32 other)
+static inline bool rds_ib_ring_before(u32 count, u32 other)
 {
 	return (s32)(count - other) < 0;
 }
@@ -254,8 +254,8 @@ struct rds_ib_hello rds_ib_session_hello(const struct rds_ib_session *session);
 bool rds_ib_session_meet(struct rds_ib_session *session, const struct rds_ib_hello *hello);
 int rds_ib_resume_judge(const struct rds_ib_session *session,
 			const struct rds_ib_progress *progress, u64 seq, bool has_ops);
-bool rds_ib_resume_is_barrier(const struct rds_ib_progress *progress,
-			      const struct rds_ib_failure *failure, u32 entry);
+bool rds_ib_atomic_may_have_run(const struct rds_ib_progress *progress,
+				const struct rds_ib_failure *failure, u32 entry);
 int rds_ib_resume_suspend(struct rds_ib_progress *progress, const struct rds_ib_failure *failure,
 			  u32 entry, bool repeatable);
 enum rds_ib_reason rds_ib_resume_take_verdict(enum rds_ib_query_state *query);

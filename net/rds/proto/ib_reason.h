@@ -40,7 +40,7 @@
 	R(BAD_FRAGMENT, "bad_fragment", "a fragment does not match its message")	\
 	R(BAD_GREETING, "bad_greeting", "the greeting is missing or repeated")		\
 	R(BAD_CREDIT, "bad_credit", "the peer broke the rules of flow control")		\
-	R(BAD_ACK, "bad_ack", "an ack names a message that was not sent")		\
+	R(BAD_ACK, "bad_ack", "an ack or a verdict answers nothing that was sent")		\
 	R(BAD_OPCODE, "bad_opcode", "a frame is not a plain SEND")
 
 #define RDS_IB_REASON_VALUE(id, name, advice)	RDS_IB_##id,

@@ -62,12 +62,12 @@ static bool rds_ib_ops_may_have_run(const struct rds_ib_progress *progress,
 				    const struct rds_ib_failure *failure, u32 entry)
 {
 	return progress->posted &&
-	       !(failure->write_refused && rds_ib_count_before(failure->entry, entry));
+	       !(failure->write_refused && rds_ib_ring_before(failure->entry, entry));
 }
 
 /* Tell whether this message's atomic may have run. Then no operation up to it is repeatable. */
-bool rds_ib_resume_is_barrier(const struct rds_ib_progress *progress,
-			      const struct rds_ib_failure *failure, u32 entry)
+bool rds_ib_atomic_may_have_run(const struct rds_ib_progress *progress,
+				const struct rds_ib_failure *failure, u32 entry)
 {
 	return progress->atomic_posted && rds_ib_ops_may_have_run(progress, failure, entry);
 }
@@ -77,7 +77,7 @@ bool rds_ib_resume_is_barrier(const struct rds_ib_progress *progress,
  * @progress: how far they have got; updated for the next QP
  * @failure: what the QP's completions have told
  * @entry: their message's place in the queue
- * @repeatable: the peer resumes, and no barrier stands at or after this message
+ * @repeatable: the peer resumes, and no atomic of this or a later message may have run
  *
  * Return: RDS_IB_POST_AGAIN, or the status to report. After a success the message
  * itself is still to be sent.
@@ -86,12 +86,15 @@ int rds_ib_resume_suspend(struct rds_ib_progress *progress, const struct rds_ib_
 			  u32 entry, bool repeatable)
 {
 	progress->was_sent |= progress->posted;
-	/* A key that was passed outside RDS can overtake its registration, so a query decides. */
+	/*
+	 * A key that was passed outside RDS can be used before its REG_MR has run. So the first
+	 * refusal is forgiven, and the peer is asked about the key on the next QP.
+	 */
 	if (progress->status == RDS_RDMA_REMOTE_ERROR && repeatable && !progress->was_refused) {
 		progress->was_refused = true;
 		progress->status = RDS_RDMA_SUCCESS;
 	}
-	if (progress->status || (failure->known && rds_ib_count_before(entry, failure->entry)))
+	if (progress->status || (failure->known && rds_ib_ring_before(entry, failure->entry)))
 		return progress->status;
 	if (rds_ib_ops_may_have_run(progress, failure, entry))
 		progress->ops = RDS_IB_OPS_MAY_HAVE_RUN;

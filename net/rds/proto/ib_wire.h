@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Private data, frames and records, as ib_wire.c reads and writes them. */
+/*
+ * Private data, frames and records, as ib_wire.c reads and writes them.
+ *
+ * "Stock" is the kernel's own RDS transport over RDMA, and its wire format. The fast format
+ * is used only between two hosts that both run this module.
+ */
 #ifndef _RDS_IB_WIRE_H
 #define _RDS_IB_WIRE_H
 

@@ -148,7 +148,7 @@ static void rds_ib_reader_note_key_use(struct rds_ib_rx *rx, struct rds_header *
 	const struct rds_ib_key_use use = {
 		.local = &rx->ep->conn->local,
 		.retained = rx->ep->fast_version ? NULL : &rx->retained,
-		.frame = rx->ep->frames,
+		.frame = rx->reader.frames,
 		.waiter = &rx->waiter,
 	};
 
@@ -224,7 +224,7 @@ static void rds_ib_reader_start_frame(struct rds_ib_rx *rx)
 {
 	struct rds_ib_reader *reader = &rx->reader;
 
-	WRITE_ONCE(rx->ep->frames, rx->ep->frames + 1);
+	reader->frames++;
 	reader->in_frame = true;
 	reader->arrival = local_clock();
 	reader->starts_message = false;

@@ -131,7 +131,7 @@ void rds_ib_port_uncharge(const struct rds_incoming *msg, u32 bytes)
 }
 
 /* Send no more congestion maps, since connections are about to go. Context: Module exit. */
-void rds_ib_rx_stop(void)
+void rds_ib_rx_stop_cong_maps(void)
 {
 	spin_lock_irq(&ports_lock);
 	stopped = true;

@@ -73,6 +73,17 @@ static void rds_ib_rq_remember_lent(struct rds_ib_rq *rq, struct page *page, u32
 	*rds_ib_rq_lent_page(rq, ring->tail++) = page;
 }
 
+/* Take over a new page, and use it for the next chunk that needs one. */
+void rds_ib_rq_add_page(struct rds_ib_rq *rq, struct page *page)
+{
+	struct rds_ib_ring *ring = &rq->lent_ring;
+
+	if (!rds_ib_ring_room(ring))
+		put_page(*rds_ib_rq_lent_page(rq, --ring->tail));
+	*rds_ib_rq_lent_page(rq, --ring->head) = page;
+	rq->lacks_pages = false;
+}
+
 /* Keep no page for reuse. */
 void rds_ib_rq_forget_lent(struct rds_ib_rq *rq)
 {
@@ -88,6 +99,7 @@ static int rds_ib_rq_fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buff
 	if (!spare->page) {
 		spare->page = rds_ib_rq_get_page(rq, gfp);
 		spare->offset = 0;
+		rq->lacks_pages = !spare->page;
 	}
 	if (!spare->page || rds_ib_rq_map(rq, rds_ib_buffer_chunk_sge(buffer, chunk), spare->page,
 					  spare->offset, RDS_IB_CHUNK))

@@ -159,10 +159,26 @@ static void rds_ib_rx_recv_done(void *context, u32 index, struct ib_wc *wc)
 		rx->deaf = true;
 		rds_ib_endpoint_fail(rx->ep, reason);
 	} else if (!rx->deaf) {
+		WRITE_ONCE(rx->ep->frames, rx->ep->frames + 1);
 		rds_ib_rq_complete(&rx->rq, index, wc->byte_len - RDS_IB_HDR_SIZE);
 		rds_ib_rx_run(rx);
 	}
 	spin_unlock(&rx->lock);
+}
+
+/* A refill cannot reclaim memory, so this gets it the pages for one more receive. */
+static void rds_ib_rx_reclaim_pages(struct rds_ib_rx *rx)
+{
+	for (u32 i = 0; i < rx->rq.chunks; i++) {
+		struct page *page = alloc_pages_node(ibdev_to_node(rx->ep->dev->ib),
+						     GFP_KERNEL | __GFP_NOWARN, 0);
+
+		if (!page)
+			return;
+		spin_lock_bh(&rx->lock);
+		rds_ib_rq_add_page(&rx->rq, page);
+		spin_unlock_bh(&rx->lock);
+	}
 }
 
 /* Try again what has failed for lack of memory: posting receives, and starting a message. */
@@ -172,14 +188,17 @@ static void rds_ib_rx_memory_worker(struct work_struct *work)
 	const struct rds_ib_reader *reader = &rx->reader;
 	enum rds_ib_reason reason;
 	struct rds_ib_inc *inc;
-	bool needs_inc;
+	bool needs_inc, needs_pages;
 
 	spin_lock_bh(&rx->lock);
 	reason = rds_ib_rx_refill_and_update(rx, &(struct rds_ib_rx_update){});
 	needs_inc = reader->wait == RDS_IB_RX_WAIT_MEMORY;
+	needs_pages = rx->open && rx->rq.lacks_pages;
 	spin_unlock_bh(&rx->lock);
 	if (reason)
 		rds_ib_endpoint_fail(rx->ep, reason);
+	if (needs_pages)
+		rds_ib_rx_reclaim_pages(rx);
 	if (!needs_inc)
 		return;
 	/* Only this worker ends that wait, so the reader stands still meanwhile. */
@@ -306,6 +325,8 @@ void rds_ib_rx_drain(struct rds_ib_rx *rx)
 {
 	ib_drain_rq(rx->ep->qp);
 	spin_lock_bh(&rx->lock);
+	/* If the device has refused the drain's marker, completions may still be on their way. */
+	rx->deaf = true;
 	wait_event_cmd(rx->unparked, !rx->reader.wait, spin_unlock_bh(&rx->lock),
 		       spin_lock_bh(&rx->lock));
 	spin_unlock_bh(&rx->lock);

@@ -9,7 +9,7 @@
 #include "../tx/ib_tx.h"
 
 int rds_ib_rx_init(void);
-void rds_ib_rx_stop(void);
+void rds_ib_rx_stop_cong_maps(void);
 void rds_ib_rx_exit(void);
 s64 rds_ib_rx_unread_bytes(void);
 

@@ -67,7 +67,8 @@ struct rds_ib_rq {
 	u32 depth;
 	u32 chunks;				/* in each buffer */
 	u32 wanted;				/* how many to keep posted */
-	u32 posted;				/* or completed, but not yet recycled */
+	u32 posted;				/* are with the device, or wait to be read */
+	bool lacks_pages;			/* the last attempt to get a page has failed */
 	struct list_head unposted;		/* the one recycled last comes first */
 	struct list_head completed;		/* in the order of their frames */
 	struct rds_ib_ring lent_ring;
@@ -91,6 +92,7 @@ void rds_ib_rq_exit(struct rds_ib_rq *rq);
 int rds_ib_rq_refill(struct rds_ib_rq *rq);
 void rds_ib_rq_complete(struct rds_ib_rq *rq, u32 index, u32 body_len);
 void rds_ib_rq_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer);
+void rds_ib_rq_add_page(struct rds_ib_rq *rq, struct page *page);
 void rds_ib_rq_forget_lent(struct rds_ib_rq *rq);
 void rds_ib_buffer_read(const struct rds_ib_buffer *buffer, u32 at, void *to, u32 len);
 void rds_ib_buffer_lend(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 at, u32 len,
@@ -98,7 +100,7 @@ void rds_ib_buffer_lend(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 
 
 /* ib_deliver.c, under the receive lock */
 
-/* What is to be done next about the current record. Each step but the first can follow a wait. */
+/* This is the next step for the current record. A parked reader resumes at TAKE or DELIVER. */
 enum rds_ib_rx_step {
 	RDS_IB_RX_PARSE,	/* check it, and apply a frame's ack */
 	RDS_IB_RX_TAKE,		/* act on it; for a message, allocate and take its bytes */
@@ -118,6 +120,7 @@ struct rds_ib_reader {
 	struct rds_ib_parser parser;
 	struct rds_ib_inc *inc;		/* the message that is being reassembled */
 	u64 peer_ack;
+	u32 frames;			/* how many it has begun */
 	enum rds_ib_rx_wait wait;
 
 	/* The record */

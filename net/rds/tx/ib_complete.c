@@ -57,8 +57,6 @@ void rds_ib_complete_note_failure(struct rds_ib_tx *tx, u32 index, enum ib_wc_st
 
 	if (status == IB_WC_WR_FLUSH_ERR)
 		return;
-	if (status == IB_WC_LOC_QP_OP_ERR && rds_ib_device_has(dev, RDS_IB_QUIRK_FLUSH_AS_OP_ERROR))
-		return;
 	entry = slot->is_op ? rds_ib_queue_at(&tx->queue, slot->entry) : NULL;
 	if (entry)
 		entry->progress.status = rds_ib_op_status_of(status);

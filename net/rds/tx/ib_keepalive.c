@@ -57,7 +57,7 @@ static bool rds_ib_keepalive_excuses_silence(const struct rds_ib_tx *tx)
 {
 	return !tx->ep->fast_version &&
 	       (!tx->keepalive.probing || (tx->builder.pending & RDS_IB_PENDING_PROBE) ||
-		rds_ib_count_before(tx->sq.ring.head, tx->builder.probe_end) || tx->rx_starved);
+		rds_ib_ring_before(tx->sq.ring.head, tx->builder.probe_end) || tx->rx_starved);
 }
 
 static bool rds_ib_keepalive_has_timed_out(const struct rds_ib_tx *tx)
@@ -114,7 +114,7 @@ static u32 rds_ib_keepalive_check(struct rds_ib_tx *tx)
 		rds_ib_bounce_trim(&tx->frame);
 		rds_ib_tx_push(tx, RDS_IB_PUSH_NONE);
 	}
-	return progress ? 0 : rds_ib_queue_size_to_shrink_to(&tx->queue);
+	return progress ? 0 : rds_ib_queue_prepare_shrink(&tx->queue);
 }
 
 static void rds_ib_keepalive_worker(struct work_struct *work)

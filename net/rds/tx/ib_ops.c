@@ -15,7 +15,7 @@
 #define MOST_RUNNING_BYTES	SZ_4M
 /* A mapping that fails for this long is too large for the host's DMA bounce buffers. */
 #define MAP_TIMEOUT		(10 * HZ)
-/* This is a slice of a READ into an MR. Other work requests are that short anyway. */
+/* A sliced READ maps at most this many segments into an MR. SGEs bound other requests. */
 #define SLICE_SEGMENTS		16
 
 /* rds_ib_ops_exit() undoes this, failed or not. Context: Unlocked; may sleep. */

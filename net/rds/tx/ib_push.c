@@ -297,7 +297,10 @@ static bool rds_ib_push_pass_barrier(struct rds_ib_tx *tx, u64 reg_seq)
 	return false;
 }
 
-/* If this fails, the next completion or the keepalive tries again. */
+/*
+ * Map a payload that is too large to copy. data.op_count is not 0 while it is mapped. If
+ * this fails, the next completion or the keepalive tries again.
+ */
 static bool rds_ib_push_map_payload(struct rds_ib_tx *tx, struct rds_message *rm)
 {
 	if (rds_ib_msg_len(rm) <= RDS_IB_COPY_MAX || rm->data.op_count)
@@ -349,7 +352,7 @@ void rds_ib_push_skip_unwanted(struct rds_ib_tx *tx)
 		     tx->builder.query != RDS_IB_QUERY_NONE;
 	struct rds_ib_queue *queue = &tx->queue;
 
-	for (u32 count = queue->next + begun; rds_ib_count_before(count, queue->ring.tail); count++)
+	for (u32 count = queue->next + begun; rds_ib_ring_before(count, queue->ring.tail); count++)
 		rds_ib_push_skip_if_unwanted(rds_ib_queue_at(queue, count));
 }
 

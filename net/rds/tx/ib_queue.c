@@ -6,8 +6,8 @@
  * grows to take them all, and they are still sent. It outlives each QP, and keeps a
  * message until the peer has acked it.
  *
- * The caller of everything here has the queue to itself: by the send lock, or by
- * cp_cm_lock while the connection has no endpoint.
+ * The send lock guards a sender's queue, and cp_cm_lock guards a connection's. The teardown
+ * and module exit use the latter unlocked, since nobody else can then.
  */
 #include "ib_tx_priv.h"
 
@@ -40,7 +40,7 @@ bool rds_ib_queue_has_grown(const struct rds_ib_queue *queue)
 }
 
 /* Make room for one more message. Return 0, or the larger size that the queue should have. */
-u32 rds_ib_queue_size_to_grow_to(struct rds_ib_queue *queue)
+u32 rds_ib_queue_prepare_grow(struct rds_ib_queue *queue)
 {
 	struct rds_ib_ring *ring = &queue->ring;
 
@@ -53,8 +53,8 @@ u32 rds_ib_queue_size_to_grow_to(struct rds_ib_queue *queue)
 	return max(2 * ring->limit, LEAST_ENTRIES);
 }
 
-/* Return the smaller size that is enough after a burst, or 0. */
-u32 rds_ib_queue_size_to_shrink_to(struct rds_ib_queue *queue)
+/* Compact a grown queue. Return the smaller size that is enough, or 0. */
+u32 rds_ib_queue_prepare_shrink(struct rds_ib_queue *queue)
 {
 	if (!rds_ib_queue_has_grown(queue))
 		return 0;

@@ -86,7 +86,10 @@ bool rds_ib_sq_may_read(const struct rds_ib_sq *sq)
 	return !sq->up_to_fence || !rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY);
 }
 
-/* Tell whether an atomic may be added now. It needs a fence if @sq->fence_asked is still set. */
+/*
+ * Tell whether an atomic may be added now. This may clear @sq->fence_asked. If that is
+ * still set afterwards, the caller must fence the atomic.
+ */
 bool rds_ib_sq_may_add_atomic(struct rds_ib_sq *sq)
 {
 	if (!rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY))

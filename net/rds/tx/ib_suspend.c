@@ -83,8 +83,8 @@ static u32 rds_ib_suspend_first_repeatable(const struct rds_ib_tx *tx, u32 end)
 	if (!rds_ib_tx_peer_resumes(tx))
 		return end;
 	while (end != queue->finished &&
-	       !rds_ib_resume_is_barrier(&rds_ib_queue_at(queue, end - 1)->progress,
-					 &tx->completer.failure, end - 1))
+	       !rds_ib_atomic_may_have_run(&rds_ib_queue_at(queue, end - 1)->progress,
+					   &tx->completer.failure, end - 1))
 		end--;
 	return end;
 }
@@ -132,7 +132,7 @@ static void rds_ib_suspend_queue(struct rds_ib_tx *tx)
 	rds_ib_complete_messages(tx);
 	repeatable = rds_ib_suspend_first_repeatable(tx, end);
 	for (u32 count = queue->finished; count != end; count++)
-		rds_ib_suspend_entry(tx, count, !rds_ib_count_before(count, repeatable));
+		rds_ib_suspend_entry(tx, count, !rds_ib_ring_before(count, repeatable));
 	rds_ib_complete_drop_acked(tx);
 	rds_ib_queue_rewind(queue);
 	swap(*queue, txq->queue);
@@ -143,8 +143,8 @@ static void rds_ib_suspend_queue(struct rds_ib_tx *tx)
  * rds_ib_suspend - give a sender's queue back to its connection
  * @tx: a sender whose QP and receiving half are gone
  *
- * The connection keeps its endpoint until the teardown is over, so nobody else uses the
- * connection's queue meanwhile.
+ * An endpoint that has taken the queue stays the connection's until its teardown is over,
+ * so nobody else uses the connection's queue meanwhile.
  *
  * Context: The endpoint's teardown; may sleep. Takes the send lock.
  */

@@ -75,15 +75,15 @@ void rds_ib_tx_note_refused(struct rds_ib_tx *tx)
 	tx->refused_xmit = true;
 }
 
-/* Post whatever is due and has room. Messages go by the cork's choice, or by @mode if more. */
-void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push mode)
+/* Post whatever is due and has room. The cork may let more messages go than @at_least. */
+void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push at_least)
 {
 	bool was_idle = rds_ib_sq_is_idle(&tx->sq);
 
 	lockdep_assert_held(&tx->lock);
 	if (!rds_ib_tx_is_live(tx) || rds_ib_endpoint_failed(tx->ep))
 		return;
-	rds_ib_push_frames(tx, mode);
+	rds_ib_push_frames(tx, at_least);
 	if (tx->sq.broken) {
 		rds_ib_tx_fail(tx, RDS_IB_TX_DRAINING, RDS_IB_POST_FAILED);
 		return;
@@ -182,16 +182,30 @@ static enum hrtimer_restart rds_ib_tx_ack_timeout(struct hrtimer *timer)
 	return HRTIMER_NORESTART;
 }
 
+static enum ib_wc_status rds_ib_tx_status_of(const struct rds_ib_tx *tx, const struct ib_wc *wc)
+{
+	if (wc->status == IB_WC_LOC_QP_OP_ERR &&
+	    rds_ib_device_has(tx->ep->dev, RDS_IB_QUIRK_FLUSH_AS_OP_ERROR))
+		return IB_WC_WR_FLUSH_ERR;
+	return wc->status;
+}
+
 static void rds_ib_tx_send_done(void *context, u32 index, struct ib_wc *wc)
 {
 	struct rds_ib_tx *tx = context;
 
 	rds_ib_count(tx_cq_event);
 	spin_lock_bh(&tx->lock);
+	if (tx->state == RDS_IB_TX_DRAINED) {
+		spin_unlock_bh(&tx->lock);
+		return;
+	}
 	if (wc->status != IB_WC_SUCCESS) {
+		enum ib_wc_status status = rds_ib_tx_status_of(tx, wc);
+
 		if (tx->state < RDS_IB_TX_ERROR)
-			rds_ib_complete_note_failure(tx, index, wc->status);
-		rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(wc->status));
+			rds_ib_complete_note_failure(tx, index, status);
+		rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(status));
 	} else if (tx->state < RDS_IB_TX_ERROR) {
 		rds_ib_complete_wrs(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
 		rds_ib_cork_completed(&tx->cork, local_clock());
@@ -232,7 +246,7 @@ static void rds_ib_tx_regs_done(void *context, u32 index, struct ib_wc *wc)
  * ack has overtaken the operation's completion, the frame waits for that completion, or
  * for the drain of a failed QP.
  *
- * Context: The receive path. Takes the send lock.
+ * Context: Under rx->lock. Takes the send lock.
  * Return: RDS_IB_OK, or how the peer broke the protocol.
  */
 enum rds_ib_reason rds_ib_tx_take_ack(struct rds_ib_tx *tx, u64 ack, struct rds_ib_waiter *waiter,
@@ -251,7 +265,7 @@ enum rds_ib_reason rds_ib_tx_take_ack(struct rds_ib_tx *tx, u64 ack, struct rds_
 	return reason;
 }
 
-/* Have every frame from now on ack message @seq, and return that ack. Context: The receive path. */
+/* Have every frame from now on ack message @seq, and return that ack. Context: Under rx->lock. */
 u64 rds_ib_tx_note_received(struct rds_ib_tx *tx, u64 seq)
 {
 	seq = max_t(u64, seq, atomic64_read(&tx->received_seq));
@@ -259,7 +273,7 @@ u64 rds_ib_tx_note_received(struct rds_ib_tx *tx, u64 seq)
 	return seq;
 }
 
-/* Note whether more messages are about to be delivered. Context: The receive path. */
+/* Note whether more messages are about to be delivered. Context: Under rx->lock. */
 void rds_ib_tx_note_more_coming(struct rds_ib_tx *tx, bool more)
 {
 	WRITE_ONCE(tx->more_coming, more);
@@ -278,7 +292,7 @@ void rds_ib_tx_init_credits(struct rds_ib_tx *tx, u32 window)
  * @tx: the sender
  * @update: what it has learnt
  *
- * Context: The receive path. Takes the send lock.
+ * Context: Under rx->lock. Takes the send lock.
  * Return: RDS_IB_OK, or how the peer broke the protocol.
  */
 enum rds_ib_reason rds_ib_tx_take_update(struct rds_ib_tx *tx,

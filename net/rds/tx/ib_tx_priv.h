@@ -26,7 +26,7 @@ struct rds_ib_entry {
 
 /**
  * struct rds_ib_queue - a connection's messages, from the socket layer's call to the peer's ack
- * @ring: their slots; the three counts below lie between its head and its tail, in this order
+ * @ring: their slots; head <= @finished <= @done <= @next <= tail
  * @entries: NULL while @ring has no slots
  * @finished: entries before this one are unmapped and reported, and wait for an ack
  * @done: the device has finished with those before this one
@@ -34,7 +34,8 @@ struct rds_ib_entry {
  * @bytes: the payload of all of them
  * @deferred: messages whose last put has to wait for process context
  *
- * ib_push.c advances @next, and ib_complete.c the counts before it.
+ * ib_push.c advances @next. ib_complete.c advances @done, @finished and the head.
+ * ib_queue.c appends, compacts and rewinds.
  */
 struct rds_ib_queue {
 	struct rds_ib_ring ring;
@@ -64,8 +65,8 @@ static inline u32 rds_ib_msg_weight(const struct rds_message *rm)
 
 bool rds_ib_queue_is_full(const struct rds_ib_queue *queue);
 bool rds_ib_queue_has_grown(const struct rds_ib_queue *queue);
-u32 rds_ib_queue_size_to_grow_to(struct rds_ib_queue *queue);
-u32 rds_ib_queue_size_to_shrink_to(struct rds_ib_queue *queue);
+u32 rds_ib_queue_prepare_grow(struct rds_ib_queue *queue);
+u32 rds_ib_queue_prepare_shrink(struct rds_ib_queue *queue);
 struct rds_ib_entry *rds_ib_queue_move(struct rds_ib_queue *queue, struct rds_ib_entry *entries,
 				       u32 size);
 struct rds_ib_entry *rds_ib_queue_add(struct rds_ib_queue *queue, struct rds_message *rm);
@@ -328,9 +329,9 @@ struct rds_ib_waiter *rds_ib_complete_take_waiter(struct rds_ib_tx *tx);
 /**
  * struct rds_ib_txq - what the tx layer keeps of a connection between its QPs
  * @queue: the messages while no sender has them; under cp_cm_lock
- * @hidden: the socket layer's list of them meanwhile
+ * @hidden: the socket layer's list of them, kept out of its reset; under cp_lock
  * @suspended_at: jiffies when the last sender gave them back
- * @undetached_seq: for rds_ib_path_detach_regions()
+ * @undetached_seq: the first message that may still hold a region
  */
 struct rds_ib_txq {
 	struct rds_ib_queue queue;
@@ -459,7 +460,7 @@ static inline bool rds_ib_entry_ends_at_ack(const struct rds_ib_tx *tx,
 	return entry->running && !rds_ib_device_has(tx->ep->dev, RDS_IB_CAP_END_TO_END);
 }
 
-void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push mode);
+void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push at_least);
 void rds_ib_tx_schedule(struct rds_ib_tx *tx);
 void rds_ib_tx_start_cork_timer(struct rds_ib_tx *tx);
 void rds_ib_tx_note_refused(struct rds_ib_tx *tx);

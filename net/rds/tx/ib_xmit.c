@@ -86,7 +86,7 @@ static int rds_ib_xmit_take(struct rds_connection *conn, struct rds_message *rm)
 		rds_ib_region_revoke(region, invalidate);
 
 	spin_lock_bh(&tx->lock);
-	size = rds_ib_tx_is_live(tx) ? rds_ib_queue_size_to_grow_to(&tx->queue) : 0;
+	size = rds_ib_tx_is_live(tx) ? rds_ib_queue_prepare_grow(&tx->queue) : 0;
 	if (size) {
 		spin_unlock_bh(&tx->lock);
 		rds_ib_tx_resize_queue(tx, size);
@@ -119,7 +119,8 @@ static int rds_ib_xmit_map(struct rds_connection *conn, struct rds_message *rm)
 
 /*
  * These are the transport's xmit, xmit_rdma and xmit_atomic. A message is taken whole or
- * not at all, so the offsets are always 0.
+ * not at all, so the offsets are always 0. Only the last call for a message takes it, and
+ * the earlier ones return 0. A silent message gets no xmit call.
  * Context: Process, under RDS_IN_XMIT; may sleep. Each takes the send lock.
  */
 int rds_ib_xmit(struct rds_connection *conn, struct rds_message *rm, unsigned int hdr_off,
@@ -151,7 +152,10 @@ int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op)
 	return rds_ib_msg_is_silent(rm) ? rds_ib_xmit_take(conn, rm) : 0;
 }
 
-/* This is xmit_path_complete: all that one pass has taken is posted together. Context: Likewise. */
+/*
+ * This is xmit_path_complete. It posts what the cork lets through of this pass's messages.
+ * Context: Process, under RDS_IN_XMIT. Takes the send lock.
+ */
 void rds_ib_xmit_complete(struct rds_conn_path *path)
 {
 	struct rds_ib_tx *tx = rds_ib_xmit_sender(path);
