@@ -12,9 +12,9 @@ LAYERS = ("base", "proto", "dev", "mr", "conn", "tx", "rx", "cm", "admin", "")
 # What only some files may name
 RESERVED = {
     "the socket layer's private state": (
-        r"(?:->|\.)(cp_(?!transport_data|cm_lock|conn\b|wq\b)\w+|c_map_queued|m_page_addrs|m_rs\w*"
-        r"|m_flags|m_conn_item|m_ack_seq|m_final_op|rs_(?!sk\b|bound_sin6)\w+|r_\w+|i_refcount"
-        r"|op_notif\w+|op_recverr|op_rdma_mr)\b",
+        (r"(?:->|\.)(cp_(?!transport_data|cm_lock|conn\b|wq\b)\w+|c_map_queued|m_page_addrs"
+         r"|m_rs\w*|m_flags|m_conn_item|m_ack_seq|m_final_op|rs_(?!sk\b|bound_sin6)\w+|r_\w+"
+         r"|i_refcount|op_notif\w+|op_recverr|op_rdma_mr)\b"),
         ("base/ib_socket_layer.c",)),
     "a device's protocol or driver": (
         r"\b(rdma_protocol_\w+|driver_id|ib_uses_virt_dma)\b",

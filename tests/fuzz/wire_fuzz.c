@@ -223,7 +223,8 @@ static void check_bodies(const struct rds_header *hdr)
 	assert(again.h_sequence == hdr->h_sequence);
 	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
 	if (rds_ib_query_is_within(&query, 100, 1 << 20))
-		assert(query.addr >= 100 && (unsigned __int128)query.addr + query.len <= 1 << 20);
+		assert(query.addr >= 100 && query.addr <= 1 << 20 &&
+		       query.addr + query.len <= 1 << 20);
 	again = rds_ib_query_write(&query);
 	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
 }

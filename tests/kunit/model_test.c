@@ -332,9 +332,12 @@ static bool next_event(struct model *model)
 	const u32 choices = 2 * ARRAY_SIZE(events);
 	u32 first = draw(model, choices);
 
-	for (u32 choice = first; choice < first + choices; choice++)
-		if (events[choice % choices / 2](&model->peers[choice % 2]))
+	for (u32 choice = first; choice < first + choices; choice++) {
+		struct peer *peer = &model->peers[choice % 2];
+
+		if (events[choice % choices / 2](peer))
 			return true;
+	}
 	return keepalive_probes(&model->peers[0]) || keepalive_probes(&model->peers[1]);
 }
 

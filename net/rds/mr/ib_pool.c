@@ -97,6 +97,7 @@ static void rds_ib_pool_note_dead(struct rds_ib_mr *mr, struct list_head *woken)
 
 /* The waiters deliver messages, which takes the pool's lock again. */
 static void rds_ib_pool_unlock_and_wake(struct rds_ib_pool *pool, struct list_head *woken)
+	__releases(&pool->lock)
 {
 	struct rds_ib_waiter *waiter, *next;
 

@@ -126,6 +126,7 @@ static void rds_ib_tx_advance(struct rds_ib_tx *tx, enum rds_ib_push mode)
 
 /* The receive lock comes before the send lock, so a parked receiver is woken outside the latter. */
 static void rds_ib_tx_unlock_and_wake(struct rds_ib_tx *tx)
+	__releases(&tx->lock)
 {
 	struct rds_ib_waiter *waiter = rds_ib_complete_take_waiter(tx);
 
