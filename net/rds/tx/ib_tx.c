@@ -75,15 +75,15 @@ void rds_ib_tx_note_refused(struct rds_ib_tx *tx)
 	tx->refused_xmit = true;
 }
 
-/* Post whatever is due and has room. The cork may let more messages go than @at_least. */
-void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push at_least)
+/* Post whatever is due and has room. The cork may let more messages go than @minimum. */
+void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push minimum)
 {
 	bool was_idle = rds_ib_sq_is_idle(&tx->sq);
 
 	lockdep_assert_held(&tx->lock);
 	if (!rds_ib_tx_is_live(tx) || rds_ib_endpoint_failed(tx->ep))
 		return;
-	rds_ib_push_frames(tx, at_least);
+	rds_ib_push_frames(tx, minimum);
 	if (tx->sq.broken) {
 		rds_ib_tx_fail(tx, RDS_IB_TX_DRAINING, RDS_IB_POST_FAILED);
 		return;

@@ -460,7 +460,7 @@ static inline bool rds_ib_entry_ends_at_ack(const struct rds_ib_tx *tx,
 	return entry->running && !rds_ib_device_has(tx->ep->dev, RDS_IB_CAP_END_TO_END);
 }
 
-void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push at_least);
+void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push minimum);
 void rds_ib_tx_schedule(struct rds_ib_tx *tx);
 void rds_ib_tx_start_cork_timer(struct rds_ib_tx *tx);
 void rds_ib_tx_note_refused(struct rds_ib_tx *tx);
