@@ -6,7 +6,6 @@
 #ifndef _RDS_IB_BASE_H
 #define _RDS_IB_BASE_H
 
-#include <linux/fault-inject.h>
 #include <linux/sizes.h>
 #include <rds/core.h>
 #include <trace/events/rds_rdma.h>
@@ -72,6 +71,8 @@ enum rds_ib_fault {
 };
 
 #ifdef CONFIG_RDS_RDMA_FAULT_INJECTION
+
+#include <linux/fault-inject.h>
 
 extern struct fault_attr rds_ib_faults[RDS_IB_FAULTS];
 /* If set, each device that is added gets the worst limits of any known adapter. */
