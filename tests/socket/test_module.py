@@ -177,6 +177,5 @@ def test_connections_send_and_receive_on_all_completion_vectors(a, b):
     with tracing(a, "rdma_core:cq_alloc") as hits:
         for _ in range(4):
             connected(a, b, tos=fresh_lane())
-    # Send and receive CQs differ in depth, and a software device has a vector for each CPU.
-    used = {(hit["nr_cqe"], hit["comp_vector"]) for _, _, hit in hits}
-    assert sorted(vector for _, vector in used) == ["0", "0", "1", "1"], used
+    # A connection has one CQ, and a software device has a vector for each CPU.
+    assert sorted(hit["comp_vector"] for _, _, hit in hits) == ["0", "0", "1", "1"]
