@@ -130,19 +130,18 @@ def test_cause_is_logged(a, b):
 
 
 @needs("network")
-def test_request_ends_a_connection_only_after_its_first_second(a, b):
+def test_only_a_second_request_ends_a_connection(a, b):
     tos = fresh_lane()
     request = f"rds-peer connect {b.address} {a.address} {PORT} {offer(b.address, a.address, tos)}"
-
-    def is_ended():
+    left, _ = connected(a, b, tos=tos)
+    before = connection(a, b, tos)
+    with counting(a) as grown:
         b.run(request)
-        return connection(a, b, tos)["last_drop"] == "stale"
-    with tracing(a, "rds_ib_conn_up", "rds_ib_conn_drop") as hits:
-        connected(a, b, tos=tos)
-        until("a request ends it", is_ended)
-    times = [seconds for seconds, _, hit in hits if hit["conn"] == connection(a, b, tos)["id"]
-             and hit.get("reason", "stale") == "stale"]
-    assert times[1] - times[0] > 0.9
+        left.round_trip()
+    assert grown["ib_connect_refused"] >= 1 and connection(a, b, tos)["qp"] == before["qp"]
+    b.run(request)
+    until("it has ended", lambda: connection(a, b, tos)["last_drop"] == "stale")
+    left.round_trip()
 
 
 @needs("network")
