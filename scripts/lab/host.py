@@ -191,6 +191,11 @@ class Host:
         """Drop only the IPv4 packets that fit a selector of tc-u32(8)."""
         self._filter(f"protocol ip u32 match {match} action drop")
 
+    def block_sends(self) -> None:
+        """Have the network card's queue refuse every packet, until tidy()."""
+        self.run("/sbin/tc qdisc add dev eth0 root pfifo limit 0")
+        self.undo.callback(self.run, "/sbin/tc qdisc del dev eth0 root")
+
     def _filter(self, rule: str) -> None:
         self.run(f"/sbin/tc filter add dev eth0 ingress {rule}")
         self.undo.callback(self.mend)

@@ -22,7 +22,7 @@ from lab.system import LabError, step
 from rds import (DEVICE_ACKS, FENCE, GET_MR, INVALIDATE, KIB, NOTIFY, PAGE, SHORT_SENDS, WRITE,
                  Socket, connected, raises)
 from test_malformed import PORT
-from test_resources import ALLOCATORS, each_failing_call, never_under, only_under
+from test_resources import ALLOCATORS, each_failing_call, only_under, set_range
 
 BARE_ACKS = "u8 0x10 0xff at 33"
 ESTABLISHED, LISTEN = "01", "0A"  # in /proc/net/tcp
@@ -217,6 +217,20 @@ def test_rxe_cannot_drain_after_a_failed_allocation(patched):
         assert happens(lambda: served(a), 10) == patched
 
 
+def test_rxe_loses_its_management_qp_with_one_packet(patched):
+    with cluster.boot(["newest"] * 2) as (a, b):
+        def connect():
+            return a.shell.try_run(f"rds-peer connect {a.address} {b.address} {PORT} -")[1]
+        use(a, "rxe", patched)
+        for host in (a, b):
+            host.add_device("rxe")
+        assert "rejected" in connect()  # Nobody listens, and a CM that works hears so.
+        a.block_sends()
+        assert "timeout" in connect()
+        a.tidy()
+        assert ("rejected" if patched else "timeout") in connect()
+
+
 def test_older_rxe_crashes_at_a_disconnect():
     """Between RDMA programs, whose receiver hangs up in the middle of a stream."""
     with suppress(LabError), cluster.boot(["older"] * 2, cpus=2) as (a, b):
@@ -269,7 +283,7 @@ def test_siw_leaks_the_page_list_of_a_failed_mr(patched):
         use(a, "siw", patched)
         a.add_device("siw")
         start_listener(a)
-        never_under(a, *extent_of(a, "siw", "siw_get_dma_mr"))  # for the listener's PD
+        set_range(a, "reject", *extent_of(a, "siw", "siw_get_dma_mr"))  # spares the listener's PD
         # Several, since a stale pointer can hide the last from kmemleak.
         have_failed = fail_allocations(a, "siw", "siw_mr_add_mem", 4)
         request(b, a, 4)

@@ -337,6 +337,18 @@ def test_two_devices_have_their_own_pools(a, b):
 
 
 @needs("network")
+def test_request_that_cannot_be_sent_stops_no_later_one(a, b):
+    connected(a, b)
+    tos = fresh_lane()
+    left, right = pair(a, b, tos=tos)
+    a.block_sends()
+    left.send(b"later")
+    until("an attempt fails", lambda: connection(a, b, tos)["last_failure"] != "none")
+    a.undo.close()
+    assert right.receive().data == b"later"
+
+
+@needs("network")
 def test_address_moves_to_another_device(a, b):
     def move(old, new):
         a.run(f"/sbin/ip addr del {a.address}/25 dev {old}; "
