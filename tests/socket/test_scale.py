@@ -34,8 +34,15 @@ def seconds_to_close(owner, descriptors):
 
 @needs("timed")
 def test_close_costs_the_same_among_many_key_holders(a):
+    def close(descriptor):
+        return owner.agent.ask(Op.CALL, Sys.CLOSE, descriptor).extra
+
     def cost():
-        return min(owner.agent.ask(Op.CALL, Sys.CLOSE, Socket(a).fd).extra for _ in range(20))
+        """In closes of a UDP socket, since the machine's own speed changes meanwhile."""
+        rds, udp = zip(*((close(Socket(a).fd),
+                          close(owner.agent.call(Sys.SOCKET, socket.AF_INET, socket.SOCK_DGRAM, 0)))
+                         for _ in range(40)), strict=True)
+        return min(rds) / min(udp)
     owner = Socket(a)
     alone = cost()
     open_key_holders(owner, 2000)
