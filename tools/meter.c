@@ -171,28 +171,37 @@ static __u64 bytes_per_op(const struct params *p)
 	return p->size + (p->workload == WORK_RPC ? p->reply : 0);
 }
 
+struct rate meter_rate(const struct params *p)
+{
+	struct rate rate = {
+		.ops = meter.to.ops - meter.from.ops,
+		.seconds = (meter.to.ns - meter.from.ns) / 1e9,
+		.p50_us = percentile_us(50),
+		.p99_us = percentile_us(99),
+	};
+
+	rate.ops_per_s = rate.seconds > 0 ? rate.ops / rate.seconds : 0;
+	rate.mib_per_s = rate.ops_per_s * bytes_per_op(p) / (1 << 20);
+	return rate;
+}
+
 void meter_report(const struct params *p)
 {
-	__u64 ops = meter.to.ops - meter.from.ops;
-	double seconds = (meter.to.ns - meter.from.ns) / 1e9;
-	double rate = seconds > 0 ? ops / seconds : 0;
-	double mib = rate * bytes_per_op(p) / (1 << 20);
+	const struct rate rate = meter_rate(p);
 
 	if (p->json) {
 		printf("{\"ops_per_s\":%.2f,\"mib_per_s\":%.3f,\"ops\":%llu,",
-		       rate, mib, ops);
-		printf("\"total_ops\":%llu,\"seconds\":%.6f,", meter.ops, seconds);
-		printf("\"p50_us\":%.1f,\"p99_us\":%.1f,",
-		       percentile_us(50), percentile_us(99));
+		       rate.ops_per_s, rate.mib_per_s, rate.ops);
+		printf("\"total_ops\":%llu,\"seconds\":%.6f,", meter.ops, rate.seconds);
+		printf("\"p50_us\":%.1f,\"p99_us\":%.1f,", rate.p50_us, rate.p99_us);
 		printf("\"max_gap_ms\":%llu,\"dropped\":%llu}\n",
 		       watchdog_longest_gap_ms(), meter.dropped);
 		return;
 	}
 	printf("%s: %.1f ops/s, %.2f MiB/s (%llu in %.3f s)",
-	       workload_name(p), rate, mib, ops, seconds);
+	       workload_name(p), rate.ops_per_s, rate.mib_per_s, rate.ops, rate.seconds);
 	if (samples)
-		printf(", latency p50 %.1f us, p99 %.1f us",
-		       percentile_us(50), percentile_us(99));
+		printf(", latency p50 %.1f us, p99 %.1f us", rate.p50_us, rate.p99_us);
 	if (p->survive || p->verify == VERIFY_FULL)
 		printf(", longest gap %llu ms, %llu dropped",
 		       watchdog_longest_gap_ms(), meter.dropped);

@@ -4,6 +4,14 @@
 
 #include "params.h"
 
+/* What the measured interval came to. The latencies are 0 if none was timed. */
+struct rate {
+	__u64 ops;
+	double seconds;
+	double ops_per_s, mib_per_s;
+	double p50_us, p99_us;
+};
+
 /* Makes the first SIGINT or SIGTERM end the run as if its time were up. */
 void meter_catch_signals(void);
 /* With @time_all every operation is timed, otherwise a sample of them. */
@@ -20,6 +28,7 @@ void meter_end(__u64 began);
 void meter_count(__u64 ops);
 void meter_drop(void);
 
+struct rate meter_rate(const struct params *p);
 void meter_report(const struct params *p);
 
 #endif

@@ -93,12 +93,9 @@ static union rdsock_cmsg *offer_buffer(struct channel *ch, struct slot *slot,
 	struct rds_get_mr_args region;
 
 	region = rdsock_region(slot->buffer, p->size, &slot->cookie, flags);
-	if (!p->get_mr)
-		return rdsock_cmsg(cmsg, RDS_CMSG_RDMA_MAP, &region, sizeof(region));
-	while (rdsock_get_mr(ch->fd, &region))
+	while (rdsock_offer(ch->fd, &region, p->get_mr, cmsg))
 		retry_or_fail("RDS_GET_MR");
-	return rdsock_cmsg(cmsg, RDS_CMSG_RDMA_DEST, &slot->cookie,
-			   sizeof(slot->cookie));
+	return cmsg;
 }
 
 static void request(struct channel *ch, struct slot *slot)
@@ -199,17 +196,6 @@ static __u64 token_of(const struct slot *slot)
 	return slot->seq << SLOT_BITS | slot->index;
 }
 
-static void split(struct rds_iovec *iovecs, __u64 count, void *buffer, __u64 len)
-{
-	__u64 addr = (uintptr_t)buffer;
-
-	for (__u64 i = 0; i < count; i++) {
-		iovecs[i].addr = addr;
-		iovecs[i].bytes = len / count + (i < len % count);
-		addr += iovecs[i].bytes;
-	}
-}
-
 static void transfer(struct channel *ch, const struct slot *slot)
 {
 	static struct rds_iovec iovecs[MAX_IOVECS];
@@ -225,7 +211,7 @@ static void transfer(struct channel *ch, const struct slot *slot)
 	};
 	union rdsock_cmsg cmsg;
 
-	split(iovecs, p->iovecs, slot->buffer, p->size);
+	rdsock_split(iovecs, p->iovecs, slot->buffer, p->size);
 	if (is_write(ch))
 		channel_fill(ch, slot->buffer, p->size, slot->seq);
 	send_about(ch, slot, NOTE_REPLY,
@@ -262,22 +248,6 @@ static bool server_note(struct channel *ch, const struct note *note)
 	return true;
 }
 
-static const char *status_name(int status)
-{
-	switch (status) {
-	case RDS_RDMA_REMOTE_ERROR:
-		return "RDS_RDMA_REMOTE_ERROR";
-	case RDS_RDMA_CANCELED:
-		return "RDS_RDMA_CANCELED";
-	case RDS_RDMA_DROPPED:
-		return "RDS_RDMA_DROPPED";
-	case RDS_RDMA_OTHER_ERROR:
-		return "RDS_RDMA_OTHER_ERROR";
-	default:
-		return "an unknown status";
-	}
-}
-
 static void server_status(struct channel *ch, const struct rds_rdma_notify *notify)
 {
 	struct slot *slot = slot_at(ch, notify->user_token % (1 << SLOT_BITS));
@@ -285,7 +255,7 @@ static void server_status(struct channel *ch, const struct rds_rdma_notify *noti
 
 	if (notify->status != RDS_RDMA_SUCCESS && !params_of(ch)->survive)
 		fail("socket %u: RDMA operation %llu failed with %s",
-		     ch->index, seq, status_name(notify->status));
+		     ch->index, seq, rdsock_status_name(notify->status));
 	if (!slot || slot->seq == NONE || token_of(slot) != notify->user_token)
 		fail("socket %u: a second or unrequested status for RDMA operation %llu",
 		     ch->index, seq);

@@ -156,11 +156,11 @@ ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 	return sendto(fd, data, len, flags, &to->any, addr_len(to));
 }
 
-ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags)
+ssize_t rdsock_ping(int fd, const union rdsock_addr *host, union rdsock_cmsg *cmsg, int flags)
 {
 	const union rdsock_addr to = rdsock_at_port(host, 0);
 
-	return rdsock_send(fd, &to, "", 0, nullptr, flags);
+	return rdsock_send(fd, &to, "", 0, cmsg, flags);
 }
 
 int rdsock_take_pong(int fd)
@@ -190,6 +190,22 @@ int rdsock_get_mr(int fd, const struct rds_get_mr_args *region)
 	return setsockopt(fd, SOL_RDS, RDS_GET_MR, region, sizeof(*region));
 }
 
+int rdsock_offer(int fd, const struct rds_get_mr_args *region, bool get_mr,
+		 union rdsock_cmsg *cmsg)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): rdsock_region() made it from a pointer */
+	const rds_rdma_cookie_t *cookie = (void *)(uintptr_t)region->cookie_addr;
+
+	if (!get_mr) {
+		rdsock_cmsg(cmsg, RDS_CMSG_RDMA_MAP, region, sizeof(*region));
+		return 0;
+	}
+	if (rdsock_get_mr(fd, region))
+		return -1;
+	rdsock_cmsg(cmsg, RDS_CMSG_RDMA_DEST, cookie, sizeof(*cookie));
+	return 0;
+}
+
 int rdsock_free_mr(int fd, rds_rdma_cookie_t cookie, bool invalidate)
 {
 	const struct rds_free_mr_args args = {
@@ -198,4 +214,33 @@ int rdsock_free_mr(int fd, rds_rdma_cookie_t cookie, bool invalidate)
 	};
 
 	return setsockopt(fd, SOL_RDS, RDS_FREE_MR, &args, sizeof(args));
+}
+
+void rdsock_split(struct rds_iovec *iovecs, __u64 count, void *buffer, __u64 len)
+{
+	__u64 addr = (uintptr_t)buffer;
+
+	for (__u64 i = 0; i < count; i++) {
+		iovecs[i].addr = addr;
+		iovecs[i].bytes = len / count + (i < len % count);
+		addr += iovecs[i].bytes;
+	}
+}
+
+const char *rdsock_status_name(int status)
+{
+	switch (status) {
+	case RDS_RDMA_SUCCESS:
+		return "RDS_RDMA_SUCCESS";
+	case RDS_RDMA_REMOTE_ERROR:
+		return "RDS_RDMA_REMOTE_ERROR";
+	case RDS_RDMA_CANCELED:
+		return "RDS_RDMA_CANCELED";
+	case RDS_RDMA_DROPPED:
+		return "RDS_RDMA_DROPPED";
+	case RDS_RDMA_OTHER_ERROR:
+		return "RDS_RDMA_OTHER_ERROR";
+	default:
+		return "an unknown status";
+	}
 }

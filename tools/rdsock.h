@@ -23,7 +23,7 @@ struct rdsock_config {
 /* Room for the longest control message that is sent. */
 union rdsock_cmsg {
 	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(struct rds_rdma_args))];
+	char space[CMSG_SPACE(sizeof(struct rds_atomic_args))];
 };
 
 /* Returns 0, or an error for gai_strerror(). The port is left at 0. */
@@ -48,7 +48,8 @@ union rdsock_cmsg *rdsock_cmsg(union rdsock_cmsg *cmsg, int type,
 ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 		    size_t len, union rdsock_cmsg *cmsg, int flags);
 /* Asks the kernel at @host for a pong: an empty message from port 0. */
-[[nodiscard]] ssize_t rdsock_ping(int fd, const union rdsock_addr *host, int flags);
+[[nodiscard]]
+ssize_t rdsock_ping(int fd, const union rdsock_addr *host, union rdsock_cmsg *cmsg, int flags);
 /* Waits for one message or notification; returns 1 for a pong, otherwise 0. */
 [[nodiscard]] int rdsock_take_pong(int fd);
 
@@ -56,6 +57,17 @@ ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 struct rds_get_mr_args rdsock_region(void *data, size_t len,
 				     rds_rdma_cookie_t *cookie, __u64 flags);
 [[nodiscard]] int rdsock_get_mr(int fd, const struct rds_get_mr_args *region);
+/*
+ * Builds the control message that carries the key of @region. With @get_mr the
+ * region is registered now, and otherwise when the message is sent.
+ */
+[[nodiscard]]
+int rdsock_offer(int fd, const struct rds_get_mr_args *region, bool get_mr,
+		 union rdsock_cmsg *cmsg);
 [[nodiscard]] int rdsock_free_mr(int fd, rds_rdma_cookie_t cookie, bool invalidate);
+
+/* Describes @buffer as @count adjacent pieces. */
+void rdsock_split(struct rds_iovec *iovecs, __u64 count, void *buffer, __u64 len);
+const char *rdsock_status_name(int status);
 
 #endif

@@ -141,7 +141,7 @@ void session_farewell(struct session *s, const struct note *note, __u64 ms)
 	while (channel_try_send(ch, note, MSG_DONTWAIT) < 0)
 		if (!nap_until(deadline))
 			return;
-	while (rdsock_ping(ch->fd, &ch->peer, MSG_DONTWAIT) < 0)
+	while (rdsock_ping(ch->fd, &ch->peer, nullptr, MSG_DONTWAIT) < 0)
 		if (!nap_until(deadline))
 			return;
 	/* The watchdog's tick ends each wait. */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Opens a socket as the parameters of a run describe it. */
+/* Calls on a socket that are repeated until they succeed, or end the run. */
 #include <errno.h>
 
 #include "socket.h"
@@ -26,4 +26,13 @@ int open_socket(const struct params *p, const union rdsock_addr *local,
 	}
 	watchdog_feed();
 	return fd;
+}
+
+void await_pong(int fd)
+{
+	int pong;
+
+	while ((pong = rdsock_take_pong(fd)) != 1)
+		if (pong < 0)
+			retry_or_fail("receive");
 }

@@ -9,5 +9,7 @@
 [[nodiscard]]
 int open_socket(const struct params *p, const union rdsock_addr *local,
 		unsigned int index);
+/* Waits for the answer to a ping, and discards whatever comes before it. */
+void await_pong(int fd);
 
 #endif

@@ -54,17 +54,6 @@ void run_open(const struct command *cmd)
 	}
 }
 
-static void ping(int fd, const union rdsock_addr *peer)
-{
-	int pong;
-
-	while (rdsock_ping(fd, peer, 0) < 0)
-		retry_or_fail("ping");
-	while ((pong = rdsock_take_pong(fd)) != 1)
-		if (pong < 0)
-			retry_or_fail("receive");
-}
-
 void run_first(const struct command *cmd)
 {
 	struct params p = cmd->params;
@@ -76,7 +65,9 @@ void run_first(const struct command *cmd)
 		int fd = open_socket(&p, cmd->locals, i);
 		__u64 began = meter_begin();
 
-		ping(fd, &cmd->peer);
+		while (rdsock_ping(fd, &cmd->peer, nullptr, 0) < 0)
+			retry_or_fail("ping");
+		await_pong(fd);
 		meter_end(began);
 		close(fd);
 	}
