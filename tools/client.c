@@ -4,8 +4,10 @@
  * also brings up its connection), run, have the server confirm, and leave.
  */
 #include <endian.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "client.h"
 #include "commands.h"
 #include "meter.h"
 #include "session.h"
@@ -40,12 +42,23 @@ static void take_ports(struct session *s, const struct note *note)
 	session_prepare(s, note->value);
 }
 
+[[noreturn]] static void take_error(const struct session *s, const struct note *note)
+{
+	/* This is all that a server can say about a workload that it does not know. */
+	static const char unknown[] = "workload is out of range";
+
+	if (note->body_len >= strlen(unknown) && !memcmp(note->body, unknown, strlen(unknown)))
+		fail("the server's rds-bench is too old for %s: upgrade it",
+		     workload_name(&s->params));
+	fail("server: %.*s", (int)note->body_len, (const char *)note->body);
+}
+
 static bool control(struct channel *ch, const struct note *note)
 {
 	struct session *s = ch->session;
 
 	if (note->type == NOTE_ERROR)
-		fail("server: %.*s", (int)note->body_len, (const char *)note->body);
+		take_error(s, note);
 	if (note->type != awaited_note || !s->awaited)
 		return false;
 	if (note->type == NOTE_PORTS)
@@ -107,7 +120,7 @@ static void run_workload(struct session *s)
 	meter_stop();
 }
 
-void run_client(const struct command *cmd)
+struct session *client_connect(const struct command *cmd)
 {
 	struct session *s = &session;
 	struct params trial = cmd->params;
@@ -122,7 +135,22 @@ void run_client(const struct command *cmd)
 
 	greet(s, capacity, &cmd->params);
 	exchange(s, NOTE_JOIN, "connecting");
+	return s;
+}
+
+void client_leave(void)
+{
+	say_bye(nullptr);
+}
+
+void client_measure(struct session *s)
+{
 	run_workload(s);
 	exchange(s, NOTE_FINISH, "waiting for the server's verdict");
-	say_bye(nullptr);
+}
+
+void run_client(const struct command *cmd)
+{
+	client_measure(client_connect(cmd));
+	client_leave();
 }
