@@ -11,11 +11,18 @@
 
 constexpr int OPT_HELP = 'h';
 /* getopt_long() returns OPT_PARAM plus the index of a parameter. */
-enum { OPT_LOCAL = 256, OPT_PEER, OPT_PARAM };
+enum { OPT_LOCAL = 256, OPT_PEER, OPT_ONLY, OPT_PARAM };
 
 static const char usage[] =
 "Usage: rds-bench serve --local ADDR [--port P] [--transport ib|tcp]\n"
 "       rds-bench WORKLOAD --local ADDR [--peer ADDR] [OPTION]...\n"
+"       rds-bench qualify --local ADDR --peer ADDR [--only PATTERN]... [OPTION]...\n"
+"\n"
+"qualify checks data, this host's keys and the main rates against a server, and\n"
+"prints pass or fail for each. It resets the connection on its --tos many times.\n"
+"It takes --port, --seconds (of each sweep and rate; 0.1 for a quick run),\n"
+"--warmup, --buffer, --tos, --verify, --timeout, --seed and --json, and:\n"
+"  --only PATTERN  run just the checks whose names match, as in 'dead-*'\n"
 "\n"
 "Workloads:\n"
 "  stream       one-way messages\n"
@@ -51,14 +58,15 @@ static const char usage[] =
 
 static const struct option *long_options(void)
 {
-	static struct option options[PARAM_COUNT + 3] = {
+	static struct option options[PARAM_COUNT + 4] = {
 		{ "help", no_argument, nullptr, OPT_HELP },
 		{ "local", required_argument, nullptr, OPT_LOCAL },
 		{ "peer", required_argument, nullptr, OPT_PEER },
+		{ "only", required_argument, nullptr, OPT_ONLY },
 	};
 
 	for (size_t i = 1; i < PARAM_COUNT; i++)
-		options[i + 2] = (struct option) {
+		options[i + 3] = (struct option) {
 			.name = param_name(i),
 			.has_arg = param_is_flag(i) ? no_argument : required_argument,
 			.val = OPT_PARAM + (int)i,
@@ -88,6 +96,11 @@ static void take_option(struct command *cmd, int option)
 	case OPT_PEER:
 		resolve(&cmd->peer, optarg);
 		break;
+	case OPT_ONLY:
+		if (cmd->nr_only == MAX_PATTERNS)
+			fail_usage("more than %d patterns", MAX_PATTERNS);
+		cmd->only[cmd->nr_only++] = optarg;
+		break;
 	case '?':
 		/* getopt_long() has said what is wrong. */
 		exit(EXIT_USAGE);
@@ -102,8 +115,8 @@ static void check_addresses(const struct command *cmd)
 
 	if (!cmd->nr_locals)
 		fail_usage("--local is required");
-	if (p->workload == WORK_SERVE && cmd->nr_locals > 1)
-		fail_usage("serve takes one --local");
+	if ((p->workload == WORK_SERVE || p->workload == WORK_QUALIFY) && cmd->nr_locals > 1)
+		fail_usage("%s takes one --local", workload_name(p));
 	if (!workload_is_served(p) && p->workload != WORK_FIRST)
 		return;
 	if (!cmd->peer.any.sa_family)
@@ -122,10 +135,12 @@ static void parse_command(struct command *cmd, int argc, char **argv)
 	while ((option = getopt_long(argc, argv, "h", options, nullptr)) != -1)
 		take_option(cmd, option);
 	if (optind != argc - 1)
-		fail_usage("name one workload, or 'serve'");
+		fail_usage("name one workload, 'qualify' or 'serve'");
 	param_parse(&cmd->params, PARAM_WORKLOAD, argv[optind]);
 	params_complete(&cmd->params);
 	check_addresses(cmd);
+	if (cmd->nr_only && cmd->params.workload != WORK_QUALIFY)
+		fail_usage("--only is for qualify only");
 }
 
 static void run_workload(const struct command *cmd)
@@ -145,21 +160,30 @@ static void run_workload(const struct command *cmd)
 	}
 }
 
+static void measure(const struct command *cmd)
+{
+	meter_catch_signals();
+	watchdog_stage("opening sockets");
+	watchdog_start(cmd->params.timeout_ms);
+	run_workload(cmd);
+	watchdog_stop();
+	meter_report(&cmd->params);
+}
+
 int main(int argc, char **argv)
 {
 	static struct command cmd;
+	bool passed = true;
 
 	parse_command(&cmd, argc, argv);
 	if (cmd.params.workload == WORK_SERVE)
 		run_server(&cmd);
 
-	meter_catch_signals();
-	watchdog_stage("opening sockets");
-	watchdog_start(cmd.params.timeout_ms);
-	run_workload(&cmd);
-	watchdog_stop();
-	meter_report(&cmd.params);
-	if (fflush(stdout))
+	if (cmd.params.workload == WORK_QUALIFY)
+		passed = run_qualify(&cmd);
+	else
+		measure(&cmd);
+	if (fflush(stdout) || ferror(stdout))
 		fail("writing the result: %m");
-	return EXIT_SUCCESS;
+	return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

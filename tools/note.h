@@ -47,6 +47,10 @@ enum note_type : __u16 {
 	NOTE_REQUEST,
 	NOTE_REPLY,
 	NOTE_DROPPED,
+	/* Qualify. An order names a slot; its NOTE_REPLY and its outcome name the same. */
+	NOTE_ORDER,	/* value: its number; body: struct order */
+	NOTE_OUTCOME,	/* value: the order's number; body: struct outcome */
+	NOTE_HOST,	/* asks, and answers with the body struct host */
 };
 
 struct hello {

@@ -12,14 +12,12 @@
 #include "params.h"
 #include "util.h"
 
-constexpr __u64 KIB = 1024;
-constexpr __u64 MIB = KIB * KIB;
 constexpr __u64 YEAR_MS = 365ULL * 24 * 3600 * 1000;
 constexpr __u64 UNLIMITED = ~0ULL >> 2;
 constexpr __u64 UNSET = ~0ULL;
 
 constexpr int MAX_TOS = 255;
-constexpr __u64 MAX_RDMA_MEMORY = 2048 * MIB;
+constexpr __u64 MAX_RDMA_MEMORY = 2048ULL * MIB;
 constexpr __u64 WINDOW_MESSAGES = 256;
 constexpr __u64 WINDOW_BYTES = MIB;
 
@@ -27,6 +25,9 @@ constexpr __u64 WINDOW_BYTES = MIB;
 constexpr __u64 NOTE_RESERVE = 256;
 /* The same for each RDMA operation: a reply, and word that it was dropped. */
 constexpr __u64 RDMA_NOTE_BYTES = 32;
+
+/* Qualify's checks leave the server without a message for over a second. */
+constexpr __u64 MIN_QUALIFY_TIMEOUT_MS = 2000;
 
 enum kind { NUMBER, SECONDS, FLAG, CHOICE };
 
@@ -39,7 +40,7 @@ struct param {
 };
 
 static const char *const workloads[] = {
-	"stream", "rpc", "write", "read", "getmr", "open", "first", "serve",
+	"stream", "rpc", "write", "read", "getmr", "open", "first", "serve", "qualify",
 };
 
 static const char *const free_modes[] = { "once", "lazy", "invalidate" };
@@ -49,7 +50,7 @@ static const char *const transports[] = { "ib", "tcp" };
 #define AT(field)	offsetof(struct params, field)
 
 static const struct param table[] = {
-	{ "workload", AT(workload), CHOICE, 0, 0, WORK_SERVE, workloads },
+	{ "workload", AT(workload), CHOICE, 0, 0, WORK_QUALIFY, workloads },
 	{ "port", AT(port), NUMBER, 4000, 2, 65535, nullptr },
 	{ "size", AT(size), NUMBER, UNSET, 0, MIB, nullptr },
 	{ "reply", AT(reply), NUMBER, UNSET, 0, MIB, nullptr },
@@ -185,6 +186,9 @@ static bool registers_memory(const struct params *p)
 
 static void derive_defaults(struct params *p)
 {
+	/* Its sessions change the size as they go, so they need room for any. */
+	if (p->workload == WORK_QUALIFY)
+		p->size = MIB;
 	if (p->size == UNSET)
 		p->size = registers_memory(p) ? 8 * KIB : 64;
 	if (p->reply == UNSET || p->workload != WORK_RPC)
@@ -196,6 +200,15 @@ static void derive_defaults(struct params *p)
 		p->count = 20;
 }
 
+static void check_qualify(const struct params *p)
+{
+	if (p->transport != TRANSPORT_IB)
+		fail_usage("qualify is for --transport ib only");
+	if (p->timeout_ms < MIN_QUALIFY_TIMEOUT_MS)
+		fail_usage("qualify needs a --timeout of at least %llu seconds",
+			   MIN_QUALIFY_TIMEOUT_MS / 1000);
+}
+
 static void check_combination(const struct params *p)
 {
 	__u64 lanes = p->workload == WORK_FIRST ? p->count : p->lanes;
@@ -203,6 +216,8 @@ static void check_combination(const struct params *p)
 	if (p->tos + lanes - 1 > MAX_TOS)
 		fail_usage("%llu lanes from TOS %llu on go past TOS %d",
 			   lanes, p->tos, MAX_TOS);
+	if (p->workload == WORK_QUALIFY)
+		check_qualify(p);
 	if (p->both_ways && p->workload != WORK_STREAM)
 		fail_usage("--both-ways is for streams only");
 	if (registers_memory(p) && !p->size)
@@ -243,7 +258,7 @@ void params_fit(struct params *p, __u64 capacity)
 	__u64 bytes = p->size > p->reply ? p->size : p->reply;
 	__u64 room;
 
-	if (workload_is_rdma(p))
+	if (workload_is_rdma(p) || p->workload == WORK_QUALIFY)
 		bytes = RDMA_NOTE_BYTES;
 	if (bytes > capacity)
 		fail_usage("a message of %llu bytes exceeds the socket buffer of %llu",
@@ -283,5 +298,5 @@ bool workload_is_rdma(const struct params *p)
 bool workload_is_served(const struct params *p)
 {
 	return p->workload == WORK_STREAM || p->workload == WORK_RPC ||
-	       workload_is_rdma(p);
+	       p->workload == WORK_QUALIFY || workload_is_rdma(p);
 }

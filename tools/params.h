@@ -9,6 +9,7 @@
 constexpr unsigned int MAX_SOCKETS = 1024;
 constexpr unsigned int MAX_IOVECS = 1024;
 
+/* The numbers travel in a hello, so a new one goes at the end. */
 enum workload : __u64 {
 	WORK_STREAM,
 	WORK_RPC,
@@ -18,6 +19,7 @@ enum workload : __u64 {
 	WORK_OPEN,
 	WORK_FIRST,
 	WORK_SERVE,
+	WORK_QUALIFY,
 };
 
 enum free_mode : __u64 { FREE_ONCE, FREE_LAZY, FREE_INVALIDATE };

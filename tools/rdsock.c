@@ -175,6 +175,11 @@ int rdsock_take_pong(int fd)
 	return len && !port_of(&from);
 }
 
+int rdsock_cancel(int fd, const union rdsock_addr *to)
+{
+	return setsockopt(fd, SOL_RDS, RDS_CANCEL_SENT_TO, to, addr_len(to));
+}
+
 struct rds_get_mr_args rdsock_region(void *data, size_t len,
 				     rds_rdma_cookie_t *cookie, __u64 flags)
 {

@@ -52,6 +52,8 @@ ssize_t rdsock_send(int fd, const union rdsock_addr *to, const void *data,
 ssize_t rdsock_ping(int fd, const union rdsock_addr *host, union rdsock_cmsg *cmsg, int flags);
 /* Waits for one message or notification; returns 1 for a pong, otherwise 0. */
 [[nodiscard]] int rdsock_take_pong(int fd);
+/* Takes back what the socket has sent to @to and has not had acknowledged. */
+[[nodiscard]] int rdsock_cancel(int fd, const union rdsock_addr *to);
 
 /* Describes a region for RDS_GET_MR or RDS_CMSG_RDMA_MAP. */
 struct rds_get_mr_args rdsock_region(void *data, size_t len,

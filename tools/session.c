@@ -18,6 +18,7 @@ static const struct role *const roles[][2] = {
 	[WORK_RPC] = { &rpc_client, &rpc_server },
 	[WORK_WRITE] = { &rdma_client, &rdma_server },
 	[WORK_READ] = { &rdma_client, &rdma_server },
+	[WORK_QUALIFY] = { &order_client, &order_server },
 };
 
 static ssize_t data_len(const struct params *p, bool from_server)
@@ -118,6 +119,7 @@ __u64 session_open(struct session *s, const union rdsock_addr *locals,
 
 void session_prepare(struct session *s, __u64 capacity)
 {
+	s->capacity = capacity;
 	params_fit(&s->params, capacity);
 	for (unsigned int i = 0; s->role->prepare && i < s->opened; i++)
 		s->role->prepare(&s->channels[i]);

@@ -25,7 +25,7 @@ struct role {
 };
 
 extern const struct role stream_role, rpc_client, rpc_server;
-extern const struct role rdma_client, rdma_server;
+extern const struct role rdma_client, rdma_server, order_client, order_server;
 
 struct session {
 	struct params params;
@@ -40,6 +40,7 @@ struct session {
 	int epoll_fd;		/* with more than one channel */
 	void *in, *out;		/* message buffers */
 	size_t in_size;
+	__u64 capacity;		/* of the smallest socket buffer on either side */
 };
 
 /* Opens the channels, spread over @nr_locals addresses. Returns their capacity. */
