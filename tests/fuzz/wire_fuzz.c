@@ -221,6 +221,7 @@ static void check_bodies(const struct rds_header *hdr)
 	struct rds_header again = rds_ib_hello_write(&hello, RDS_IB_FAST_VERSION);
 
 	assert(again.h_sequence == hdr->h_sequence);
+	assert(rds_ib_hello_read(&again, RDS_IB_FAST_VERSION).syncs == hello.syncs);
 	assert(!memcmp(again.h_exthdr, hdr->h_exthdr, sizeof(hdr->h_exthdr)));
 	if (rds_ib_query_is_within(&query, 100, 1 << 20))
 		assert(query.addr >= 100 && query.addr <= 1 << 20 &&

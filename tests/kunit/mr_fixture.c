@@ -62,12 +62,15 @@ int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 	u32 offset = offset_in_page(start);
 	unsigned int nr_pages = DIV_ROUND_UP(offset + len, PAGE_SIZE);
 	struct scatterlist *sg = mr_pin(f->area + start - offset, nr_pages);
+	const struct rds_ib_region_req req = {
+		.sg = sg, .nr_pages = nr_pages, .offset = offset, .len = len,
+	};
 	struct rds_ib_mr *mr;
 
 	if (!sg)
 		return -EFAULT;
 	set_fail_nth(fail_nth);
-	mr = rds_ib_mr_register(f->dev, &f->addr, backend, sg, nr_pages, offset, len);
+	mr = rds_ib_mr_register(f->dev, &f->addr, backend, &req, 0);
 	set_fail_nth(0);
 	if (IS_ERR(mr)) {
 		unpin_and_free(sg, nr_pages);
@@ -81,7 +84,7 @@ int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 void mr_await(struct mr_region *region)
 {
 	if (region->mr)
-		region->mr->ops->wait(region->mr);
+		region->mr->ops->wait(region->mr, false);
 }
 
 void mr_release(struct mr_region *region, bool urgent)

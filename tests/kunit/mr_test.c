@@ -170,7 +170,7 @@ static void revoked_mr_waits_for_its_holder(struct kunit *test)
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 
 	rds_ib_pool_revoke(mr, RDS_IB_MR_AT_ONCE);
-	rds_ib_mr_sync(mr, DMA_FROM_DEVICE);
+	rds_ib_sync(mr, NULL, DMA_FROM_DEVICE);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_REVOKED);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_region_syncs), 0);
 	mr_release(f->regions, false);

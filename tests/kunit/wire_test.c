@@ -363,6 +363,9 @@ static const struct parse_case {
 	{ "stock has no hello", STOCK, { { HELLO, 0, IS(CONTROL) } } },
 	{ "stock's ack is any bare header without ports", STOCK, { { MAP, 0, IS(CONTROL) } } },
 
+	{ "query", FAST, { { { 0, 0, 0, 0, RDS_IB_FLAG_QUERY }, 0, IS(QUERY) } } },
+	{ "verdict", FAST, { { { 0, 0, 0, 0, RDS_IB_FLAG_VERDICT }, 0, IS(VERDICT) } } },
+	{ "notice", FAST, { { { 0, 0, 0, 0, RDS_IB_FLAGS_NOTICE }, 0, IS(NOTICE) } } },
 	{ "hello", UNGREETED, { { HELLO, 0, IS(HELLO) } } },
 	{ "hello shares its frame", UNGREETED, {
 		{ HELLO, HDR + 1, IS(HELLO) },
@@ -463,7 +466,10 @@ static void start_parser(struct kunit *test, struct rds_ib_parser *parser, unsig
 {
 	static const struct step greeting = { HELLO, 0, IS(HELLO) };
 
-	*parser = (struct rds_ib_parser){ .fast = which != STOCK };
+	/* Version 1 is greeted as later ones are. */
+	*parser = (struct rds_ib_parser){
+		.fast = which == FAST ? RDS_IB_FAST_VERSION : which != STOCK,
+	};
 	if (which == FAST)
 		assert_step(test, parser, &greeting);
 }

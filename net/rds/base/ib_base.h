@@ -33,6 +33,7 @@ struct rds_ib_config {
 	unsigned int flow_control;	/* has no effect, and is there for stock's settings */
 	unsigned int max_connections;
 	unsigned int mr_grace_ms;
+	unsigned int ack_timeout;
 };
 
 extern struct rds_ib_config rds_ib_config;

@@ -9,9 +9,14 @@
 #ifndef _RDS_IB_COMPAT_H
 #define _RDS_IB_COMPAT_H
 
+#include <linux/dma-mapping.h>
 #include <linux/hrtimer.h>
 #include <linux/workqueue.h>
 #include <rds/core.h>
+
+#ifndef DMA_ATTR_DEBUGGING_IGNORE_CACHELINES
+#define DMA_ATTR_DEBUGGING_IGNORE_CACHELINES	0
+#endif
 
 #ifndef RDS_IB_HAVE_HRTIMER_SETUP
 static inline void hrtimer_setup(struct hrtimer *timer,

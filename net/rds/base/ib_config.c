@@ -34,6 +34,7 @@ module_param_named(prefer_frmr, rds_ib_config.prefer_frmr, bool, 0644);
 MODULE_PARM_DESC(prefer_frmr, "Pipeline RDS_CMSG_RDMA_MAP's registration with its message");
 
 static unsigned int max_chain = 64;
+static unsigned int max_ack_timeout = 31;
 static unsigned int max_grace_ms = 60 * MSEC_PER_SEC;
 
 #define SETTING(name, handler, least, most) {		\
@@ -54,6 +55,7 @@ static struct ctl_table settings[] = {
 	SETTING(flow_control, proc_douintvec_minmax, NULL, NULL),
 	SETTING(max_connections, proc_douintvec_minmax, NULL, NULL),
 	SETTING(mr_grace_ms, proc_douintvec_minmax, NULL, &max_grace_ms),
+	SETTING(ack_timeout, proc_douintvec_minmax, NULL, &max_ack_timeout),
 #ifndef register_net_sysctl	/* a macro since tables lost their end marker */
 	{ }
 #endif

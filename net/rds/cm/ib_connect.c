@@ -199,6 +199,22 @@ static void rds_ib_cm_launch(struct rds_ib_cm_ep *cep)
 	complete(&cep->launched);
 }
 
+static void rds_ib_cm_access_event(struct rds_ib_cm_ep *cep, u32 features)
+{
+	struct rds_ib_endpoint *ep = &cep->base;
+
+	/*
+	 * With this quirk the QP sends its NAK and then fails by itself, and the flush or the
+	 * peer's disconnect starts the teardown. On an adapter neither need follow.
+	 */
+	if ((features & RDS_IB_QUIRK_EVENT_BEFORE_NAK) && !rds_ib_endpoint_failed(ep))
+		WRITE_ONCE(cep->key_misused, true);
+	else if (features & RDS_IB_QUIRK_VAGUE_ACCESS_EVENT)
+		rds_ib_endpoint_fail(ep, RDS_IB_FLUSHED);
+	else
+		rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
+}
+
 static void rds_ib_cm_qp_event(struct ib_event *event, void *context)
 {
 	struct rds_ib_cm_ep *cep = context;
@@ -206,16 +222,9 @@ static void rds_ib_cm_qp_event(struct ib_event *event, void *context)
 
 	switch (event->event) {
 	case IB_EVENT_QP_ACCESS_ERR:
-		/*
-		 * With this quirk the QP sends its NAK and then fails by itself, and the flush or
-		 * the peer's disconnect starts the teardown. On an adapter neither need follow.
-		 */
-		if ((rds_ib_device_features(event->device) & RDS_IB_QUIRK_EVENT_BEFORE_NAK) &&
-		    !rds_ib_endpoint_failed(ep))
-			WRITE_ONCE(cep->key_misused, true);
-		else
-			rds_ib_endpoint_fail(ep, RDS_IB_KEY_MISUSED);
+		rds_ib_cm_access_event(cep, rds_ib_device_features(event->device));
 		break;
+	case IB_EVENT_DEVICE_FATAL:
 	case IB_EVENT_QP_FATAL:
 	case IB_EVENT_QP_REQ_ERR:
 		rds_ib_endpoint_fail(ep, RDS_IB_DEVICE_ERROR);
@@ -228,6 +237,7 @@ static void rds_ib_cm_qp_event(struct ib_event *event, void *context)
 /* Give an endpoint that has its device a CQ and a QP, and start its deadline. */
 static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 {
+	unsigned int ack_timeout = READ_ONCE(rds_ib_config.ack_timeout);
 	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
 	struct rds_ib_endpoint *ep = &cep->base;
 	struct ib_qp_init_attr attr = {
@@ -242,6 +252,8 @@ static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 	rds_ib_endpoint_set_state(ep, RDS_IB_EP_CONNECTING);
 	/* The default is 655 ms. iWARP has no such timer, and its refusal is ignored. */
 	rdma_set_min_rnr_timer(cep->cm_id, IB_RNR_TIMER_000_32);
+	if (ack_timeout)
+		rdma_set_ack_timeout(cep->cm_id, ack_timeout);
 	/* Resolving has had a time limit of its own, and may have needed all of it. */
 	rds_ib_cm_start_deadline(cep);
 	rds_ib_rx_build(ep->rx, ranges, &attr.cap);
@@ -311,8 +323,9 @@ static enum rds_ib_reason rds_ib_cm_send_request(struct rds_ib_cm_ep *cep)
 	/* A teardown that began during the build may have stopped waiting for the answer. */
 	if (rds_ib_endpoint_failed(ep))
 		return RDS_IB_DISCONNECTED;
+	/* InfiniBand has 16 service levels, and Ethernet 8 priorities. */
 	if (route)
-		route->sl = ep->conn->tos & 0xf;
+		route->sl = ep->conn->tos & (sa_path_is_roce(route) ? 0x7 : 0xf);
 	param = rds_ib_cm_conn_param(ep, RDS_IB_PROTOCOL_3_1, RDS_IB_FAST_VERSION, data);
 	return rdma_connect_locked(cep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }
@@ -543,7 +556,9 @@ static enum rds_ib_reason rds_ib_cm_send_accept(struct rds_ib_cm_ep *cep, u16 ve
 	if (rds_ib_cm_build(cep) || rds_ib_rx_open(ep->rx))
 		return RDS_IB_NO_RESOURCES;
 	param = rds_ib_cm_conn_param(ep, version, ep->fast_version, data);
-	param.responder_resources = min(param.responder_resources, asked->responder_resources);
+	/* irdma reports 0 for every iWARP request. */
+	param.responder_resources = min_not_zero(param.responder_resources,
+						 asked->responder_resources);
 	param.initiator_depth = min(param.initiator_depth, asked->initiator_depth);
 	return rdma_accept(cep->cm_id, &param) ? RDS_IB_UNREACHABLE : RDS_IB_OK;
 }

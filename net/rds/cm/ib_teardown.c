@@ -70,10 +70,21 @@ static void rds_ib_cm_destroy_qp(struct rds_ib_cm_ep *cep)
 {
 	struct rds_ib_endpoint *ep = &cep->base;
 
+	if (ep->was_up && rds_ib_device_has(ep->dev, RDS_IB_QUIRK_CLOSE_BLOCKS_FLUSH))
+		rds_ib_fail_qp(ep->qp);
 	rdma_disconnect(cep->cm_id);
+	/* cxgb4 refuses this after a protocol error. Then only its destruction stops the QP. */
+	if (!rds_ib_fail_qp(ep->qp)) {
+		rdma_destroy_qp(cep->cm_id);
+		rds_ib_tx_drained(ep->tx);
+		rds_ib_rx_drained(ep->rx);
+		return;
+	}
 	/* A parked frame may be waiting for work on the send queue, so that is drained first. */
-	rds_ib_tx_drain(ep->tx);
-	rds_ib_rx_drain(ep->rx);
+	ib_drain_sq(ep->qp);
+	rds_ib_tx_drained(ep->tx);
+	ib_drain_rq(ep->qp);
+	rds_ib_rx_drained(ep->rx);
 	if (rds_ib_device_has(ep->dev, RDS_IB_QUIRK_LATE_PACKETS))
 		rds_ib_cm_await_late_packets(ep);
 	rdma_destroy_qp(cep->cm_id);

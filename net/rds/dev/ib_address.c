@@ -107,3 +107,21 @@ const struct ib_gid_attr *rds_ib_address_gid(const struct rds_ib_address *addr,
 	dev_put(ndev);
 	return IS_ERR(attr) ? NULL : attr;
 }
+
+/* Return the index of the P_Key of @addr's interface on @gid's port, or 0. Context: Process. */
+u16 rds_ib_address_pkey_index(const struct rds_ib_address *addr, const struct ib_gid_attr *gid)
+{
+	struct rdma_dev_addr link = {};
+	struct net_device *ndev;
+	u16 index;
+
+	if (!rdma_protocol_ib(gid->device, gid->port_num))
+		return 0;
+	ndev = rds_ib_address_get_netdev(addr);
+	if (!ndev)
+		return 0;
+	memcpy(link.broadcast, ndev->broadcast, sizeof(link.broadcast));
+	dev_put(ndev);
+	return ib_find_cached_pkey(gid->device, gid->port_num, ib_addr_get_pkey(&link), &index) ?
+	       0 : index;
+}

@@ -8,7 +8,6 @@
 
 #include <linux/kref.h>
 #include <linux/percpu-refcount.h>
-#include <linux/ratelimit.h>
 #include <rdma/ib_verbs.h>
 
 #include "../base/ib_base.h"
@@ -16,6 +15,8 @@
 
 /* A frame needs two SGEs for its header, which may straddle pages, and one for each chunk. */
 #define RDS_IB_MAX_SGE		(2 + RDS_IB_MAX_CHUNKS)
+/* A QP has this many MRs for READs to land in, unless it has RDS_IB_CAP_SCATTER_READ. */
+#define RDS_IB_READ_MRS		16
 /* A device with fewer MRs is not used. The pools keep up to half as many as spares. */
 #define RDS_IB_LEAST_MRS	2048U
 
@@ -31,6 +32,28 @@ enum rds_ib_feature {
 	RDS_IB_CAP_RNR_RETRY		= BIT(3),
 	/* The device gives up on a silent peer within seconds, where TCP would take minutes. */
 	RDS_IB_CAP_RETRY_LIMIT		= BIT(4),
+
+	/* The device and the CPU see each other's writes only after a DMA sync. */
+	RDS_IB_QUIRK_NEEDS_SYNCS	= BIT(6),
+	/* Such a sync can be a copy from or to a bounce buffer. */
+	RDS_IB_QUIRK_BOUNCES		= BIT(7),
+
+	/* The driver refuses LOCAL_INV, so a key dies only with its MR. */
+	RDS_IB_QUIRK_NO_LOCAL_INV	= BIT(8),
+	/* The driver drops a fence from a WRITE. */
+	RDS_IB_QUIRK_NO_WRITE_FENCE	= BIT(9),
+	/* The driver advertises atomics, but takes none from the kernel. A peer's still work. */
+	RDS_IB_QUIRK_POSTS_NO_ATOMICS	= BIT(10),
+	/* The access error event also stands for errors of our own requests, such as a timeout. */
+	RDS_IB_QUIRK_VAGUE_ACCESS_EVENT	= BIT(11),
+	/* An error is reported for the first request that has had no completion. */
+	RDS_IB_QUIRK_BLAMES_OLDEST	= BIT(12),
+	/* Once a graceful close has begun, the QP is flushed only when the peer answers. */
+	RDS_IB_QUIRK_CLOSE_BLOCKS_FLUSH	= BIT(13),
+	/* Posting a REG_MR can destroy the MR's page list. */
+	RDS_IB_QUIRK_REG_SPOILS_PAGES	= BIT(14),
+
+	/* The rest are faults of software devices. */
 
 	/* Packet handlers can still use a failed QP while it is destroyed. */
 	RDS_IB_QUIRK_LATE_PACKETS	= BIT(16),
@@ -59,7 +82,8 @@ struct rds_ib_caps {
 	u32 read_sge;
 	u32 recv_sge;
 	u32 queue;		/* work requests in one queue, the drain marker apart */
-	u32 mr_pages;
+	u32 page_size;		/* of an MR's pages, at most PAGE_SIZE */
+	u32 mr_pages;		/* how many of those an MR can have */
 	u8 reads_in;		/* READs and atomics at once, from a peer */
 	u8 reads_out;		/* and to it */
 };
@@ -70,11 +94,6 @@ struct rds_ib_address {
 	u32 scope;
 };
 
-/* The atomics that a device has been seen to do */
-#define RDS_IB_ATOMICS_KNOWN	BIT(0)
-#define RDS_IB_ATOMICS_PLAIN	BIT(1)
-#define RDS_IB_ATOMICS_MASKED	BIT(2)
-
 struct rds_ib_loopback_qp;
 
 /**
@@ -82,17 +101,19 @@ struct rds_ib_loopback_qp;
  * @lock: guards the rest, and is held while rds_ib_loopback_run() waits
  * @qp: NULL before the first use, and when it could not be rebuilt
  * @addr: an address of the device, to build QPs on
- * @atomics: RDS_IB_ATOMICS_*; also read without the lock
+ * @missing: the device has failed to make a QP; also read without the lock
+ * @retry_delay: jiffies until @retry tries again
+ * @retry: makes a QP while one is missing
  * @watchdog: ends a QP on which a request from rds_ib_loopback_post() is overdue
- * @probes: rations the attempts to find that out, each of which may take long
  */
 struct rds_ib_loopback {
 	struct mutex lock;	/* see above */
 	struct rds_ib_loopback_qp __rcu *qp;
 	struct rds_ib_address addr;
-	unsigned int atomics;
+	bool missing;
+	unsigned long retry_delay;
+	struct delayed_work retry;
 	struct delayed_work watchdog;
-	struct ratelimit_state probes;
 };
 
 /**
@@ -238,11 +259,12 @@ int rds_ib_map_page(struct ib_device *device, struct page *page, u32 offset, u32
 		    enum dma_data_direction dir, u64 *addr);
 void rds_ib_unmap_page(struct ib_device *device, u64 addr, u32 len, enum dma_data_direction dir);
 int rds_ib_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
-		  enum dma_data_direction dir);
+		  enum dma_data_direction dir, unsigned long attrs);
 void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
-		     enum dma_data_direction dir);
+		     enum dma_data_direction dir, unsigned long attrs);
 
-/* This sleeps. */
+/* These sleep. */
+bool rds_ib_fail_qp(struct ib_qp *qp);
 void rds_ib_destroy_id(struct rdma_cm_id *id);
 
 /**
@@ -260,6 +282,8 @@ struct rds_ib_cursor {
 void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len);
 u32 rds_ib_cursor_reach(const struct rds_ib_cursor *cursor, u32 max_sge);
 u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct ib_sge *sge);
+u32 rds_ib_map_mr(const struct rds_ib_device *dev, struct ib_mr *mr,
+		  const struct rds_ib_cursor *from, u32 len);
 
 /* The loopback QP */
 
@@ -280,6 +304,12 @@ struct rds_ib_loopback_req {
 static inline u32 rds_ib_loopback_depth(const struct rds_ib_device *dev)
 {
 	return min(64U, dev->caps.queue / 2);
+}
+
+/* Without a loopback QP, connections post all REG_MRs, and keys die with their MRs. */
+static inline bool rds_ib_loopback_is_missing(const struct rds_ib_device *dev)
+{
+	return READ_ONCE(dev->loopback.missing);
 }
 
 int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr);

@@ -5,11 +5,11 @@
 
 #include "ib_dev.h"
 
-bool rds_ib_caps_read(struct rds_ib_caps *caps, struct ib_device *ib);
+int rds_ib_caps_read(struct rds_ib_caps *caps, struct ib_device *ib);
 const struct ib_gid_attr *rds_ib_address_gid(const struct rds_ib_address *addr,
 					     struct ib_device *device);
+u16 rds_ib_address_pkey_index(const struct rds_ib_address *addr, const struct ib_gid_attr *gid);
 void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep);
-unsigned int rds_ib_probe_atomics(struct rds_ib_device *dev, const struct rds_ib_address *addr);
 
 /* A loopback QP that has not completed a request in this time is destroyed. */
 #define RDS_IB_LOOPBACK_TIMEOUT	(5 * HZ)
@@ -30,6 +30,9 @@ void rds_ib_loopback_qp_destroy(struct rds_ib_loopback_qp *lqp);
  * struct rds_ib_loopback_cm - a connection from a device to itself, made by the CM
  * @pd: of both QPs
  * @attr: of both QPs
+ * @own: the address of both
+ * @work: connects them
+ * @result: how that has ended
  * @active: the id that connects; its QP is the one to post on
  * @passive: the id that accepts; set by the listener's handler
  * @event_came: completed for each event of @active
@@ -38,6 +41,9 @@ void rds_ib_loopback_qp_destroy(struct rds_ib_loopback_qp *lqp);
 struct rds_ib_loopback_cm {
 	struct ib_pd *pd;
 	struct ib_qp_init_attr attr;
+	struct sockaddr_storage own;
+	struct work_struct work;
+	int result;
 	struct rdma_cm_id *active;
 	struct rdma_cm_id *passive;
 	struct completion event_came;

@@ -25,15 +25,14 @@ static void rds_ib_device_unused(struct percpu_ref *users)
 static struct rds_ib_device *rds_ib_device_alloc(struct ib_device *ib)
 {
 	struct rds_ib_device *dev;
-	int ret = -EOPNOTSUPP;
+	int ret;
 
 	dev = kzalloc_node(struct_size(dev, priv, rds_ib_device_ops->priv_size), GFP_KERNEL,
 			   ibdev_to_node(ib));
 	if (!dev)
 		return ERR_PTR(-ENOMEM);
-	if (!rds_ib_caps_read(&dev->caps, ib))
-		goto free_dev;
-	ret = percpu_ref_init(&dev->users, rds_ib_device_unused, 0, GFP_KERNEL);
+	ret = rds_ib_caps_read(&dev->caps, ib) ?:
+	      percpu_ref_init(&dev->users, rds_ib_device_unused, 0, GFP_KERNEL);
 	if (ret)
 		goto free_dev;
 	dev->pd = ib_alloc_pd(ib, 0);

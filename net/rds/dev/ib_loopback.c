@@ -4,11 +4,16 @@
  *
  * Registrations and invalidations run here without waiting for any peer. Completions
  * come in softirq, so anyone who may sleep may wait for them.
+ *
+ * Some devices cannot connect to themselves. After one such failure the QP counts as
+ * missing. Callers then do without it, and only a worker tries again, ever more rarely.
  */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
 #include "ib_dev_priv.h"
 
-#define PROBE_INTERVAL	(30 * HZ)
-#define PROBE_BURST	4
+#define FIRST_RETRY	HZ
+#define LONGEST_RETRY	(3600UL * HZ)
 
 static void rds_ib_loopback_destroy_locked(struct rds_ib_loopback *loop)
 {
@@ -35,18 +40,7 @@ static void rds_ib_loopback_watchdog(struct work_struct *work)
 	mutex_unlock(&loop->lock);
 }
 
-/* Set up the loopback of a new device, without a QP. Context: Any. */
-void rds_ib_loopback_init(struct rds_ib_device *dev)
-{
-	mutex_init(&dev->loopback.lock);
-	INIT_DELAYED_WORK(&dev->loopback.watchdog, rds_ib_loopback_watchdog);
-	if (dev->ib->attrs.atomic_cap == IB_ATOMIC_NONE)
-		dev->loopback.atomics = RDS_IB_ATOMICS_KNOWN;
-	ratelimit_state_init(&dev->loopback.probes, PROBE_INTERVAL, PROBE_BURST);
-	ratelimit_set_flags(&dev->loopback.probes, RATELIMIT_MSG_ON_RELEASE);
-}
-
-/* Return a working QP or an ERR_PTR. */
+/* Return a working QP or an ERR_PTR, which is -EOPNOTSUPP if the QP is now missing. */
 static struct rds_ib_loopback_qp *rds_ib_loopback_get_locked(struct rds_ib_device *dev)
 {
 	struct rds_ib_loopback *loop = &dev->loopback;
@@ -55,30 +49,76 @@ static struct rds_ib_loopback_qp *rds_ib_loopback_get_locked(struct rds_ib_devic
 	lqp = rcu_dereference_protected(loop->qp, lockdep_is_held(&loop->lock));
 	if (lqp && !rds_ib_loopback_qp_has_failed(lqp))
 		return lqp;
+	if (loop->missing)
+		return ERR_PTR(-EOPNOTSUPP);
 	rds_ib_loopback_destroy_locked(loop);
 	lqp = rds_ib_loopback_qp_create(dev, &loop->addr);
 	if (!IS_ERR(lqp)) {
 		rds_ib_count(loopback_builds);
 		rcu_assign_pointer(loop->qp, lqp);
 	}
-	return lqp;
+	if (!IS_ERR(lqp) || lqp == ERR_PTR(-ENOMEM) || lqp == ERR_PTR(-EADDRNOTAVAIL) ||
+	    rds_ib_device_is_dying(dev))
+		return lqp;
+	pr_warn_ratelimited("%s cannot connect to itself (%pe): registering memory is slower\n",
+			    dev_name(&dev->ib->dev), lqp);
+	WRITE_ONCE(loop->missing, true);
+	loop->retry_delay = FIRST_RETRY;
+	queue_delayed_work(rds_ib_wq, &loop->retry, loop->retry_delay);
+	return ERR_PTR(-EOPNOTSUPP);
+}
+
+/* An attempt can take seconds, so it is made without the lock. */
+static void rds_ib_loopback_retry_worker(struct work_struct *work)
+{
+	struct rds_ib_device *dev = container_of(work, struct rds_ib_device, loopback.retry.work);
+	struct rds_ib_loopback *loop = &dev->loopback;
+	struct rds_ib_loopback_qp *lqp;
+	struct rds_ib_address addr;
+
+	if (!rds_ib_device_tryget(dev))
+		return;
+	mutex_lock(&loop->lock);
+	addr = loop->addr;
+	mutex_unlock(&loop->lock);
+	lqp = rds_ib_loopback_qp_create(dev, &addr);
+	mutex_lock(&loop->lock);
+	if (IS_ERR(lqp)) {
+		loop->retry_delay = min(4 * loop->retry_delay, LONGEST_RETRY);
+		queue_delayed_work(rds_ib_wq, &loop->retry, loop->retry_delay);
+	} else {
+		rcu_assign_pointer(loop->qp, lqp);
+		WRITE_ONCE(loop->missing, false);
+	}
+	mutex_unlock(&loop->lock);
+	rds_ib_device_put(dev);
+}
+
+/* Set up the loopback of a new device, without a QP. Context: Any. */
+void rds_ib_loopback_init(struct rds_ib_device *dev)
+{
+	mutex_init(&dev->loopback.lock);
+	INIT_DELAYED_WORK(&dev->loopback.watchdog, rds_ib_loopback_watchdog);
+	INIT_DELAYED_WORK(&dev->loopback.retry, rds_ib_loopback_retry_worker);
 }
 
 /* Free the QP of a device that has no MR in use any more. Context: Process; sleeps. */
 void rds_ib_loopback_close(struct rds_ib_device *dev)
 {
+	cancel_delayed_work_sync(&dev->loopback.retry);
 	mutex_lock(&dev->loopback.lock);
 	rds_ib_loopback_destroy_locked(&dev->loopback);
+	WRITE_ONCE(dev->loopback.missing, false);
 	mutex_unlock(&dev->loopback.lock);
 	cancel_delayed_work_sync(&dev->loopback.watchdog);
 }
 
 /**
- * rds_ib_loopback_prepare - see that the QP exists and that the device's atomics are known
+ * rds_ib_loopback_prepare - see that the QP exists, or is known to be missing
  * @dev: the device, of which the caller is a user
  * @addr: one of its addresses
  *
- * Context: Process; sleeps unless both are so already. Not in a CM handler.
+ * Context: Process; may sleep unless the QP exists. Not in a CM handler.
  * Return: 0 or an errno.
  */
 int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr)
@@ -87,16 +127,13 @@ int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_addre
 	int ret;
 
 	might_sleep();
-	if (rcu_access_pointer(loop->qp) && READ_ONCE(loop->atomics))
+	if (rcu_access_pointer(loop->qp))
 		return 0;
 	mutex_lock(&loop->lock);
 	loop->addr = *addr;
-	/* The lock keeps other callers from overtaking the probe and finding no atomics. */
-	if (!loop->atomics && __ratelimit(&loop->probes))
-		WRITE_ONCE(loop->atomics, rds_ib_probe_atomics(dev, addr));
 	ret = PTR_ERR_OR_ZERO(rds_ib_loopback_get_locked(dev));
 	mutex_unlock(&loop->lock);
-	return ret;
+	return ret == -EOPNOTSUPP ? 0 : ret;
 }
 
 /**
@@ -105,7 +142,8 @@ int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_addre
  * @first: the chain, of at most rds_ib_loopback_depth() requests
  *
  * Context: Process; sleeps. Takes the loopback lock.
- * Return: 0, or an errno if it is unknown which requests ran. None runs any more.
+ * Return: 0; -EOPNOTSUPP if the QP is missing, and nothing has run; or another errno if it
+ * is unknown which requests ran. None runs any more.
  */
 int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first)
 {
@@ -153,8 +191,8 @@ bool rds_ib_loopback_post(struct rds_ib_device *dev, struct ib_send_wr *wr,
  * @first: the chain; none of it runs any more on return
  *
  * Context: Process; sleeps. Not in a CM handler.
- * Return: 0; -EIO if the device refused or failed a request; -EAGAIN if no QP could be
- * made, or if the QP broke or fell silent for some other reason.
+ * Return: 0; -EINVAL if the driver refused a request; -EIO if the device failed one; -EAGAIN
+ * if no QP could be made, or if the QP broke or fell silent for some other reason.
  */
 int rds_ib_loopback_run_once(struct rds_ib_device *dev, const struct rds_ib_address *addr,
 			     struct ib_send_wr *first)

@@ -80,12 +80,40 @@ static int rds_ib_loopback_connect(struct rds_ib_loopback_cm *cm, struct sockadd
 	       rds_ib_loopback_await(cm, RDMA_CM_EVENT_ESTABLISHED);
 }
 
+static int rds_ib_loopback_listen_and_connect(struct rds_ib_loopback_cm *cm)
+{
+	struct sockaddr *own = (struct sockaddr *)&cm->own;
+	struct rdma_cm_id *listener;
+	int ret;
+
+	listener = rdma_create_id(&init_net, rds_ib_loopback_passive_event, cm, RDMA_PS_TCP,
+				  IB_QPT_RC);
+	if (IS_ERR(listener))
+		return PTR_ERR(listener);
+	ret = rdma_bind_addr(listener, own) ?:
+	      rdma_listen(listener, 1) ?:
+	      rds_ib_loopback_connect(cm, own, (struct sockaddr *)&listener->route.addr.src_addr);
+	/* This waits for the handler, so cm->passive stands still afterwards. */
+	rdma_destroy_id(listener);
+	return ret;
+}
+
+static void rds_ib_loopback_cm_worker(struct work_struct *work)
+{
+	struct rds_ib_loopback_cm *cm = container_of(work, struct rds_ib_loopback_cm, work);
+
+	cm->result = rds_ib_loopback_listen_and_connect(cm);
+}
+
 /**
  * rds_ib_loopback_cm_connect - make two QPs and connect them
  * @cm: zeroed
  * @pd: their protection domain
  * @attr: their attributes
  * @addr: an address of the domain's device
+ *
+ * A worker does it, because providers make their sockets in the caller's network namespace.
+ * The caller may be in another one, or be exiting and have none.
  *
  * Context: Process; sleeps. Not in a CM handler.
  * Return: 0 or an errno. Either way rds_ib_loopback_cm_close() undoes it.
@@ -94,25 +122,14 @@ int rds_ib_loopback_cm_connect(struct rds_ib_loopback_cm *cm, struct ib_pd *pd,
 			       const struct ib_qp_init_attr *attr,
 			       const struct rds_ib_address *addr)
 {
-	struct sockaddr_storage own;
-	struct rdma_cm_id *listener;
-	int ret;
-
 	cm->pd = pd;
 	cm->attr = *attr;
+	rds_ib_address_to_sockaddr(addr, 0, &cm->own);
 	init_completion(&cm->event_came);
-	listener = rdma_create_id(&init_net, rds_ib_loopback_passive_event, cm, RDMA_PS_TCP,
-				  IB_QPT_RC);
-	if (IS_ERR(listener))
-		return PTR_ERR(listener);
-	rds_ib_address_to_sockaddr(addr, 0, &own);
-	ret = rdma_bind_addr(listener, (struct sockaddr *)&own) ?:
-	      rdma_listen(listener, 1) ?:
-	      rds_ib_loopback_connect(cm, (struct sockaddr *)&own,
-				      (struct sockaddr *)&listener->route.addr.src_addr);
-	/* This waits for the handler, so cm->passive stands still afterwards. */
-	rdma_destroy_id(listener);
-	return ret;
+	INIT_WORK(&cm->work, rds_ib_loopback_cm_worker);
+	queue_work(system_long_wq, &cm->work);
+	flush_work(&cm->work);
+	return cm->result;
 }
 
 static void rds_ib_loopback_destroy_id(struct rdma_cm_id *id)

@@ -94,7 +94,8 @@ static int rds_ib_path_to_self(struct rdma_ah_attr *path, const struct ib_gid_at
 	return ret;
 }
 
-static int rds_ib_connect_qp_to_self(struct ib_qp *qp, const struct ib_gid_attr *gid)
+static int rds_ib_connect_qp_to_self(struct ib_qp *qp, const struct rds_ib_address *addr,
+				     const struct ib_gid_attr *gid)
 {
 	static const int masks[] = {
 		[IB_QPS_INIT] = IB_QP_PORT | IB_QP_PKEY_INDEX | IB_QP_ACCESS_FLAGS,
@@ -105,7 +106,8 @@ static int rds_ib_connect_qp_to_self(struct ib_qp *qp, const struct ib_gid_attr 
 	};
 	struct ib_qp_attr attr = {
 		.port_num = gid->port_num,
-		.qp_access_flags = IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC,
+		.pkey_index = addr ? rds_ib_address_pkey_index(addr, gid) : 0,
+		.qp_access_flags = IB_ACCESS_REMOTE_WRITE,
 		.path_mtu = IB_MTU_256,
 		.dest_qp_num = qp->qp_num,
 		.max_dest_rd_atomic = 1,
@@ -115,6 +117,8 @@ static int rds_ib_connect_qp_to_self(struct ib_qp *qp, const struct ib_gid_attr 
 	};
 	int ret = rds_ib_path_to_self(&attr.ah_attr, gid);
 
+	if (qp->device->attrs.atomic_cap != IB_ATOMIC_NONE)
+		attr.qp_access_flags |= IB_ACCESS_REMOTE_ATOMIC;
 	for (int state = IB_QPS_INIT; !ret && state <= IB_QPS_RTS; state++) {
 		attr.qp_state = state;
 		ret = ib_modify_qp(qp, &attr, IB_QP_STATE | masks[state]);
@@ -148,7 +152,7 @@ static int rds_ib_loopback_qp_connect(struct rds_ib_loopback_qp *lqp,
 	qp = ib_create_qp(lqp->dev->pd, &attr);
 	if (IS_ERR(qp))
 		return PTR_ERR(qp);
-	ret = rds_ib_connect_qp_to_self(qp, gid);
+	ret = rds_ib_connect_qp_to_self(qp, addr, gid);
 	if (ret)
 		ib_destroy_qp(qp);
 	else
@@ -223,7 +227,7 @@ static int rds_ib_loopback_qp_post_locked(struct rds_ib_loopback_qp *lqp, struct
 	rds_ib_cq_label_chain(lqp->cq, first);
 	ret = rds_ib_post_send(lqp->qp, first);
 	if (ret) {
-		WRITE_ONCE(lqp->error, ret == -ENOMEM || ret == -ENOTCONN ? -EAGAIN : -EIO);
+		WRITE_ONCE(lqp->error, ret == -ENOMEM || ret == -ENOTCONN ? -EAGAIN : -EINVAL);
 		return lqp->error;
 	}
 	req->posted_at = jiffies;
@@ -296,13 +300,13 @@ bool rds_ib_loopback_qp_has_failed(const struct rds_ib_loopback_qp *lqp)
 void rds_ib_loopback_qp_destroy(struct rds_ib_loopback_qp *lqp)
 {
 	rds_ib_loopback_qp_fail(lqp, -EAGAIN);
-	if (lqp->qp)
+	if (lqp->qp && rds_ib_fail_qp(lqp->qp))
 		ib_drain_sq(lqp->qp);
 	if (!rds_ib_device_has(lqp->dev, RDS_IB_CAP_SELF_CONNECT))
 		rds_ib_loopback_cm_close(&lqp->cm);
 	else if (lqp->qp)
 		ib_destroy_qp(lqp->qp);
-	/* The drain leaves requests behind if the device has refused its marker. */
+	/* Requests are left if the device has refused the drain. */
 	while (rds_ib_loopback_qp_finish_one(lqp))
 		;
 	if (lqp->cq)

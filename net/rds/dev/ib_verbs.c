@@ -7,6 +7,9 @@
  */
 #include "ib_dev_priv.h"
 
+/* A program's buffers can be mapped many times at once, which is no fault of the transport's. */
+#define MAY_OVERLAP	DMA_ATTR_DEBUGGING_IGNORE_CACHELINES
+
 int rds_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first)
 {
 	if (rds_ib_should_fail(RDS_IB_FAULT_POST))
@@ -19,13 +22,19 @@ int rds_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *first)
 	return ib_post_send(qp, first, NULL);
 }
 
-/* Fail a QP if a test has asked for that. Only soft-RoCE can do it without sleeping. */
+/* Move a QP to the error state. If the driver refuses, the QP cannot be drained, only destroyed. */
+bool rds_ib_fail_qp(struct ib_qp *qp)
+{
+	return !ib_modify_qp(qp, &(struct ib_qp_attr){ .qp_state = IB_QPS_ERR }, IB_QP_STATE);
+}
+
+/* Fail a QP if a test has asked for that. Only rxe, in any guise, does it without sleeping. */
 void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep)
 {
 	if (IS_ENABLED(CONFIG_RDS_RDMA_FAULT_INJECTION) &&
-	    (may_sleep || qp->device->ops.driver_id == RDMA_DRIVER_RXE) &&
+	    (may_sleep || !strcmp(qp->device->node_desc, "rxe")) &&
 	    rds_ib_should_fail(RDS_IB_FAULT_FLUSH))
-		ib_modify_qp(qp, &(struct ib_qp_attr){ .qp_state = IB_QPS_ERR }, IB_QP_STATE);
+		rds_ib_fail_qp(qp);
 }
 
 /* Post a chain that starts with REG_MRs. */
@@ -71,22 +80,22 @@ void rds_ib_unmap_page(struct ib_device *device, u64 addr, u32 len, enum dma_dat
 
 /* Return the number of DMA segments, or 0 on failure. */
 int rds_ib_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
-		  enum dma_data_direction dir)
+		  enum dma_data_direction dir, unsigned long attrs)
 {
 	int segments;
 
 	if (rds_ib_should_fail(RDS_IB_FAULT_MAP))
 		return 0;
-	segments = ib_dma_map_sg(device, sg, nents, dir);
+	segments = ib_dma_map_sg_attrs(device, sg, nents, dir, attrs | MAY_OVERLAP);
 	if (segments)
 		rds_ib_count(dma_maps);
 	return segments;
 }
 
 void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
-		     enum dma_data_direction dir)
+		     enum dma_data_direction dir, unsigned long attrs)
 {
-	ib_dma_unmap_sg(device, sg, nents, dir);
+	ib_dma_unmap_sg_attrs(device, sg, nents, dir, attrs | MAY_OVERLAP);
 	rds_ib_count(dma_unmaps);
 }
 
@@ -129,6 +138,39 @@ u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct i
 		rds_ib_cursor_skip(cursor, sge[used].length);
 	}
 	return used;
+}
+
+/**
+ * rds_ib_map_mr - give an MR bytes of a mapped scatterlist, for its next REG_MR
+ * @dev: its device
+ * @mr: the MR
+ * @from: the first byte
+ * @len: how many; not 0, and no more than @mr has pages for
+ *
+ * Some drivers ignore the sg_offset of ib_map_mr_sg(), and some a length that is changed
+ * afterwards. So the list itself is cut down to these bytes for the time of that call.
+ *
+ * Context: Process, as hns may sleep; on iWARP any. The caller has the list to itself.
+ * Return: the MR's length, which is less than @len if the list has a gap; or 0.
+ */
+u32 rds_ib_map_mr(const struct rds_ib_device *dev, struct ib_mr *mr,
+		  const struct rds_ib_cursor *from, u32 len)
+{
+	struct scatterlist *first = from->sg, *last = first;
+	u32 end = from->offset + len, beyond;
+	int segments = 1, ret;
+
+	for (; end > sg_dma_len(last); last = sg_next(last), segments++)
+		end -= sg_dma_len(last);
+	beyond = sg_dma_len(last) - end;
+	sg_dma_len(last) -= beyond;
+	sg_dma_len(first) -= from->offset;
+	sg_dma_address(first) += from->offset;
+	ret = ib_map_mr_sg(mr, first, segments, NULL, dev->caps.page_size);
+	sg_dma_address(first) -= from->offset;
+	sg_dma_len(first) += from->offset;
+	sg_dma_len(last) += beyond;
+	return ret > 0 ? mr->length : 0;
 }
 
 /* Destroy a CM id that may have resolved an address. Context: Process; sleeps. */

@@ -27,7 +27,7 @@ static bool rds_ib_fmr_is_done(const struct rds_ib_mr *mr)
 }
 
 /* rds_ib_fmr_reg() has waited already. */
-static void rds_ib_fmr_wait(struct rds_ib_mr *mr)
+static void rds_ib_fmr_wait(struct rds_ib_mr *mr, bool abandon)
 {
 }
 

@@ -10,8 +10,6 @@
  * where success and "already valid" both leave the key alive. The MR is then destroyed
  * after this use.
  */
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
 #include <linux/delay.h>
 
 #include "ib_mr_priv.h"
@@ -30,33 +28,29 @@ static bool rds_ib_frmr_is_done(const struct rds_ib_mr *mr)
 	return rds_ib_reg_completed(mr->pool->dev) >= mr->reg_seq;
 }
 
-static void rds_ib_frmr_wait(struct rds_ib_mr *mr)
+static void rds_ib_frmr_wait(struct rds_ib_mr *mr, bool abandon)
 {
 	if (!rds_ib_frmr_is_done(mr))
-		rds_ib_reg_wait(mr);
+		rds_ib_reg_wait(mr, abandon);
 }
 
-/* The loss of the MR's address may be what flushed its registration, so any GID is tried too. */
-static bool rds_ib_frmr_try_replay(struct rds_ib_device *dev, struct rds_ib_mr *mr)
+static bool rds_ib_frmr_try_replay(struct rds_ib_mr *mr, const struct rds_ib_address *addr)
 {
-	return rds_ib_loopback_run_once(dev, &mr->addr, &mr->reg.wr) != -EAGAIN ||
-	       rds_ib_loopback_run_once(dev, NULL, &mr->reg.wr) != -EAGAIN;
+	int ret = -ENOMEM;
+
+	if (rds_ib_mr_prepare_replay(mr))
+		ret = rds_ib_loopback_run_once(mr->pool->dev, addr, &mr->reg.wr);
+	return !ret || ret == -EIO;
 }
 
 static void rds_ib_frmr_replay(struct rds_ib_mr *mr, int *pauses)
 {
-	struct rds_ib_device *dev = mr->pool->dev;
-
-	rds_ib_mr_trace(replay, mr);
-	rds_ib_count(frmr_replayed);
 	mr->needs_destroy = true;
-	mr->reg.wr.next = NULL;
-	while (!rds_ib_device_is_dying(dev) && !rds_ib_frmr_try_replay(dev, mr)) {
+	/* The loss of the MR's address may be what flushed it, so any GID is tried too. */
+	while (!rds_ib_device_is_dying(mr->pool->dev) && !rds_ib_frmr_try_replay(mr, &mr->addr) &&
+	       !rds_ib_frmr_try_replay(mr, NULL)) {
 		if (--*pauses < 0) {
-			pr_warn_ratelimited("%s does no work: peers may find a new key dead\n",
-					    dev_name(&dev->ib->dev));
-			/* A query then gets a refusal, and the peer stops trying the key. */
-			WRITE_ONCE(mr->end, 0);
+			rds_ib_mr_give_up(mr);
 			return;
 		}
 		msleep(REPLAY_PAUSE_MS);

@@ -6,6 +6,8 @@
  * unmapped and unpinned only after the key is known to be dead, by a successful LOCAL_INV
  * or by the MR's destruction. And neither of those is tried while a REG_MR is outstanding.
  */
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
 #include <linux/hugetlb.h>
 #include <linux/pagemap.h>
 #include <linux/sched/mm.h>
@@ -59,17 +61,43 @@ void rds_ib_mr_destroy(struct rds_ib_mr *mr)
 	rds_ib_pool_count(mr->pool, free);
 }
 
+/* Return an entry that has its MR, or an ERR_PTR. */
+static struct rds_ib_mr *rds_ib_mr_get_or_create(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	struct rds_ib_mr *mr = rds_ib_pool_get(pool, nr_pages);
+
+	if (IS_ERR(mr) || mr->ib || !rds_ib_mr_create(mr))
+		return mr;
+	rds_ib_pool_unget(mr);
+	return ERR_PTR(-ENOMEM);
+}
+
+/* If the device makes no more MRs, a clean one will do. Else a flush may free or clean one. */
+static struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	bool any_freed = READ_ONCE(pool->stale);
+	struct rds_ib_mr *mr = rds_ib_mr_get_or_create(pool, nr_pages);
+
+	if (mr != ERR_PTR(-ENOMEM))
+		return mr;
+	mr = rds_ib_pool_get_clean(pool, nr_pages);
+	if (mr || !any_freed)
+		return mr ?: ERR_PTR(-ENOMEM);
+	rds_ib_pool_flush(pool);
+	return rds_ib_pool_get_clean(pool, nr_pages) ?: rds_ib_mr_get_or_create(pool, nr_pages);
+}
+
 /* One MR may have no fresh key left, but not all MRs of a rotation. */
 static struct rds_ib_mr *rds_ib_mr_get_with_key(struct rds_ib_pool *pool, unsigned int nr_pages)
 {
 	for (u32 try = 0; try < RDS_IB_ROTATION; try++) {
-		struct rds_ib_mr *mr = rds_ib_pool_get(pool, nr_pages);
+		struct rds_ib_mr *mr = rds_ib_mr_get(pool, nr_pages);
 		int ret;
 
 		if (IS_ERR(mr))
 			return mr;
 		rds_ib_mr_drop_mm(mr);
-		ret = (mr->ib ? 0 : rds_ib_mr_create(mr)) ?: rds_ib_key_issue(mr);
+		ret = rds_ib_key_issue(mr);
 		if (!ret)
 			return mr;
 		rds_ib_pool_unget(mr);
@@ -79,57 +107,91 @@ static struct rds_ib_mr *rds_ib_mr_get_with_key(struct rds_ib_pool *pool, unsign
 	return ERR_PTR(-EAGAIN);
 }
 
-/* Cut whole pages down to the caller's bytes, so that a peer reaches no others. */
-static void rds_ib_sg_clip(struct scatterlist *sg, unsigned int nr_pages, u32 offset, u32 len)
+/* Give the device's MR just the region's bytes of @sg, so that a peer reaches no others. */
+static bool rds_ib_mr_describe(struct rds_ib_mr *mr, struct scatterlist *sg)
 {
-	sg[nr_pages - 1].length = offset + len - (nr_pages - 1) * PAGE_SIZE;
-	sg[0].offset = offset;
-	sg[0].length -= offset;
+	struct rds_ib_cursor first = { .sg = sg, .left = mr->end };
+
+	rds_ib_cursor_skip(&first, mr->start);
+	if (rds_ib_map_mr(mr->pool->dev, mr->ib, &first, first.left) != first.left)
+		return false;
+	/* A cookie's offset counts from the start of the first page. */
+	mr->ib->iova = mr->start;
+	return true;
 }
 
+/* Whole pages are mapped, because a bounce buffer would move a part within its page. */
 static int rds_ib_mr_map(struct rds_ib_mr *mr, struct scatterlist *sg)
 {
-	int segments = rds_ib_map_sg(rds_ib_mr_ib_device(mr), sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-
-	if (!segments)
+	if (!rds_ib_map_sg(rds_ib_mr_ib_device(mr), sg, mr->nr_pages, DMA_BIDIRECTIONAL,
+			   DMA_ATTR_SKIP_CPU_SYNC))
 		return -ENOMEM;
 	rds_ib_count(dma_region_maps);
 	mr->sg = sg;
-	/* A bounce buffer may move the bytes within their page, and the key would miss them. */
-	if (offset_in_page(sg_dma_address(sg)) != sg->offset ||
-	    ib_map_mr_sg(mr->ib, sg, segments, NULL, PAGE_SIZE) != segments)
-		return -EINVAL;
-	/* A cookie's offset counts from the start of the first page. */
-	mr->ib->iova = sg->offset;
-	return 0;
+	if (!rds_ib_mr_describe(mr, mr->sg))
+		return -ENOMEM;
+	return rds_ib_sync_init(mr);
 }
 
+/* A sync here would overwrite what the program has written since it got the buffer back. */
 static void rds_ib_mr_unmap(struct rds_ib_mr *mr)
 {
-	rds_ib_unmap_sg(rds_ib_mr_ib_device(mr), mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
+	rds_ib_unmap_sg(rds_ib_mr_ib_device(mr), mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL,
+			DMA_ATTR_SKIP_CPU_SYNC);
 	rds_ib_count(dma_region_unmaps);
+	kvfree(mr->snapshot);
+	mr->snapshot = NULL;
 }
 
-static void rds_ib_mr_prepare_wrs(struct rds_ib_mr *mr)
+static void rds_ib_mr_prepare_wrs(struct rds_ib_mr *mr, int access)
 {
-	/* Stock makes every region writable whatever its flags say, and programs rely on that. */
-	int access = IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE;
-	unsigned int atomics = READ_ONCE(mr->pool->dev->loopback.atomics);
-
-	/* Until the probe has an answer, the device's claim to have atomics is believed. */
-	if (!atomics || (atomics & RDS_IB_ATOMICS_PLAIN))
-		access |= IB_ACCESS_REMOTE_ATOMIC;
 	mr->reg = (struct ib_reg_wr){
 		.wr.opcode = IB_WR_REG_MR,
 		.mr = mr->ib,
 		.key = mr->key,
-		.access = access,
+		/* Programs rely on stock making every region writable, whatever its flags. */
+		.access = access | IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_READ |
+			  IB_ACCESS_REMOTE_WRITE,
 	};
 	mr->invalidate = (struct ib_send_wr){
 		.opcode = IB_WR_LOCAL_INV,
 		.ex.invalidate_rkey = mr->key,
 	};
 	mr->invalidated = false;
+	WRITE_ONCE(mr->stillborn, false);
+}
+
+/**
+ * rds_ib_mr_prepare_replay - get ready to post a REG_MR again that may or may not have run
+ * @mr: its MR, which is destroyed after this use
+ *
+ * Context: Process; may sleep.
+ * Return: false if there is no memory.
+ */
+bool rds_ib_mr_prepare_replay(struct rds_ib_mr *mr)
+{
+	struct scatterlist *sg;
+	bool described;
+
+	mr->needs_destroy = true;
+	mr->reg.wr.next = NULL;
+	/* Other drivers must not be given a new list, since the key may be alive. */
+	if (!rds_ib_device_has(mr->pool->dev, RDS_IB_QUIRK_REG_SPOILS_PAGES))
+		return true;
+	/* A sync may be reading the scatterlist, which rds_ib_map_mr() changes for a moment. */
+	sg = kmemdup(mr->sg, array_size(mr->nr_pages, sizeof(*sg)), GFP_KERNEL);
+	described = sg && rds_ib_mr_describe(mr, sg);
+	kfree(sg);
+	return described;
+}
+
+/* Note that no replay can be made. A query is then refused, and the peer stops trying the key. */
+void rds_ib_mr_give_up(struct rds_ib_mr *mr)
+{
+	pr_warn_ratelimited("%s does no work: peers may find a new key dead\n",
+			    dev_name(&rds_ib_mr_ib_device(mr)->dev));
+	mr->needs_destroy = true;
+	WRITE_ONCE(mr->stillborn, true);
 }
 
 /* Show the pages in the process's VmPin. A kernel thread has no mm. */
@@ -154,42 +216,50 @@ static void rds_ib_mr_abort(struct rds_ib_mr *mr)
 	rds_ib_pool_unget(mr);
 }
 
+static bool rds_ib_mr_fits(const struct rds_ib_pool *pool, const struct rds_ib_region_req *req)
+{
+	u32 page_size = pool->dev->caps.page_size;
+
+	if (req->offset % page_size + req->len <= pool->max_pages * page_size)
+		return true;
+	pr_warn_ratelimited("%s: a region of %u bytes is over the limit of %u pages of %u bytes\n",
+			    dev_name(&pool->dev->ib->dev), req->len, pool->max_pages, page_size);
+	return false;
+}
+
 /**
  * rds_ib_mr_register - make pinned memory reachable by peers
  * @dev: the device, of which the caller is a user, with its loopback QP prepared
  * @addr: an address of the device, should the registration need a QP of its own
  * @ops: the backend
- * @sg: a kmalloc array of whole pinned pages; the MR's on success
- * @nr_pages: its length
- * @offset: of the region's first byte in the first page
- * @len: of the region
+ * @req: the pages, which pass to the MR on success, and the bytes in them
+ * @access: rights beyond READ and WRITE
  *
  * Context: Process; may sleep.
  * Return: the MR, whose key is mr->key, or an ERR_PTR. The caller gives it up with
  * rds_ib_key_return() and then rds_ib_pool_put().
  */
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
-				     const struct rds_ib_mr_ops *ops, struct scatterlist *sg,
-				     unsigned int nr_pages, u32 offset, u32 len)
+				     const struct rds_ib_mr_ops *ops,
+				     const struct rds_ib_region_req *req, int access)
 {
-	struct rds_ib_pool *pool = rds_ib_pool_for(dev, len);
+	struct rds_ib_pool *pool = rds_ib_pool_for(dev, req->len);
 	struct rds_ib_mr *mr;
 	int ret;
 
-	if (nr_pages > pool->max_pages)
+	if (!rds_ib_mr_fits(pool, req))
 		return ERR_PTR(-EMSGSIZE);
-	mr = rds_ib_mr_get_with_key(pool, nr_pages);
+	mr = rds_ib_mr_get_with_key(pool, req->nr_pages);
 	if (IS_ERR(mr))
 		return mr;
 	mr->ops = ops;
 	mr->addr = *addr;
 	mr->remaps++;
-	WRITE_ONCE(mr->start, offset);
-	WRITE_ONCE(mr->end, offset + len);
-	rds_ib_mr_prepare_wrs(mr);
-	rds_ib_sg_clip(sg, nr_pages, offset, len);
+	WRITE_ONCE(mr->start, req->offset);
+	WRITE_ONCE(mr->end, req->offset + req->len);
+	rds_ib_mr_prepare_wrs(mr, access);
 
-	ret = rds_ib_mr_map(mr, sg) ?: ops->reg(mr);
+	ret = rds_ib_mr_map(mr, req->sg) ?: ops->reg(mr);
 	if (ret) {
 		rds_ib_mr_abort(mr);
 		return ERR_PTR(ret);
@@ -200,28 +270,12 @@ struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds
 	return mr;
 }
 
-/**
- * rds_ib_mr_sync - hand a region's bytes to the CPU or to the device
- * @mr: a held MR; nothing happens if it has been revoked
- * @dir: DMA_FROM_DEVICE for the CPU
- *
- * Context: Process or softirq. Takes the pool's lock, which keeps the pages mapped.
- */
-void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir)
+static bool rds_ib_mr_can_invalidate(const struct rds_ib_mr *mr)
 {
-	if (READ_ONCE(mr->state) != RDS_IB_MR_USED)
-		return;
-	spin_lock_bh(&mr->pool->lock);
-	if (mr->state == RDS_IB_MR_USED) {
-		struct device *dma = rds_ib_mr_ib_device(mr)->dma_device;
+	const struct rds_ib_device *dev = mr->pool->dev;
 
-		rds_ib_count(dma_region_syncs);
-		if (dma && dir == DMA_FROM_DEVICE)
-			dma_sync_sg_for_cpu(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-		else if (dma)
-			dma_sync_sg_for_device(dma, mr->sg, mr->nr_pages, DMA_BIDIRECTIONAL);
-	}
-	spin_unlock_bh(&mr->pool->lock);
+	return !mr->needs_destroy && !rds_ib_device_has(dev, RDS_IB_QUIRK_NO_LOCAL_INV) &&
+	       !rds_ib_loopback_is_missing(dev);
 }
 
 /* Unmap and unpin the pages of a dead key. With @make_dirty this may sleep. */
@@ -258,10 +312,14 @@ void rds_ib_mr_kill_batch(struct list_head *mrs)
 
 	lockdep_assert_held(&pool->flush_lock);
 	list_for_each_entry_reverse(mr, mrs, node) {
-		mr->ops->wait(mr);
-		if (!mr->needs_destroy && !mr->invalidated) {
+		mr->ops->wait(mr, true);
+		if (mr->invalidated)
+			continue;
+		if (rds_ib_mr_can_invalidate(mr)) {
 			mr->invalidate.next = chain;
 			chain = &mr->invalidate;
+		} else {
+			mr->needs_destroy = true;
 		}
 	}
 	failed = chain && rds_ib_loopback_run(pool->dev, chain);
@@ -285,7 +343,7 @@ void rds_ib_mr_kill_batch(struct list_head *mrs)
  */
 bool rds_ib_mr_start_kill(struct rds_ib_mr *mr, void (*done)(struct rds_ib_loopback_req *, int))
 {
-	if (!mr->ops->is_done(mr) || mr->needs_destroy)
+	if (!mr->ops->is_done(mr) || !rds_ib_mr_can_invalidate(mr))
 		return false;
 	mr->invalidation.done = done;
 	return rds_ib_loopback_post(mr->pool->dev, &mr->invalidate, &mr->invalidation);

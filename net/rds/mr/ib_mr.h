@@ -38,7 +38,7 @@ struct rds_ib_pool {
 	struct rds_ib_device *dev;
 	enum rds_ib_pool_id id;
 	u32 limit;			/* of regions: MRs that are neither clean nor dropped */
-	u32 max_pages;			/* of one MR */
+	u32 max_pages;			/* of one MR, in the device's page size */
 	u32 spares;			/* clean MRs that take turns, besides those */
 
 	spinlock_t lock;		/* guards this group; taken with BHs off */
@@ -70,7 +70,8 @@ struct rds_ib_pool {
  * @reg: start the registration of a mapped MR. On failure it is no longer running,
  *	though it may have run. May sleep.
  * @is_done: tell whether the device has finished the registration. Does not sleep.
- * @wait: sleep until it has
+ * @wait: sleep until it has. A device without a loopback QP may have no QP to do it on. This
+ *	then returns early, and with @abandon it has seen that the registration never runs.
  * @replay: redo a registration from the device's queue whose QP has failed. May sleep,
  *	and pause as often as *@pauses allows. NULL if @reg does not use that queue.
  * @max_remaps: destroy an MR after this many registrations; 0 for never
@@ -78,7 +79,7 @@ struct rds_ib_pool {
 struct rds_ib_mr_ops {
 	int (*reg)(struct rds_ib_mr *mr);
 	bool (*is_done)(const struct rds_ib_mr *mr);
-	void (*wait)(struct rds_ib_mr *mr);
+	void (*wait)(struct rds_ib_mr *mr, bool abandon);
 	void (*replay)(struct rds_ib_mr *mr, int *pauses);
 	unsigned int max_remaps;
 };
@@ -133,12 +134,14 @@ struct rds_ib_retained {
  * @local: the connection's local address
  * @retained: for a stock peer, its QP's keys; otherwise NULL
  * @frame: how many frames that QP has brought
+ * @has_notices: the peer has said which bytes it wrote, should they need a sync
  * @waiter: is woken when the message may be delivered, if it has to wait
  */
 struct rds_ib_key_use {
 	const struct in6_addr *local;
 	struct rds_ib_retained *retained;
 	u32 frame;
+	bool has_notices;
 	struct rds_ib_waiter *waiter;
 };
 
@@ -148,6 +151,8 @@ void rds_ib_region_wait(struct rds_ib_mr *mr);
 void rds_ib_region_revoke(void *handle, bool at_once);
 bool rds_ib_region_note_use(struct rds_header *hdr, const struct rds_ib_key_use *use);
 bool rds_ib_region_allows(const struct rds_ib_device *dev, const struct rds_ib_query *query);
+void rds_ib_region_sync(const struct rds_ib_device *dev, const struct rds_ib_query *part,
+			enum dma_data_direction dir);
 void rds_ib_sync_mr(void *handle, int direction);
 void rds_ib_free_mr(void *handle, int invalidate);
 void rds_ib_flush_mrs(void);
@@ -162,18 +167,18 @@ void rds_ib_retained_exit(struct rds_ib_retained *retained);
  * @queued: the MRs that are not yet in a batch
  * @posted: the batches that are with the device
  * @waiters: are told when one of those completes
- * @batched: the number of the last registration that went into a batch
+ * @senders: all live senders on the device
  * @issued: the number of the last registration
  * @completed: no registration up to this number is outstanding
  * @sleepers: those who wait for @completed to grow
- * @work: runs on the loopback QP what no connection has claimed
+ * @work: runs on the loopback QP what no connection has claimed, or else asks one to claim it
  */
 struct rds_ib_reg_queue {
 	spinlock_t lock;	/* see above */
 	struct list_head queued;
 	struct list_head posted;
 	struct list_head waiters;
-	u64 batched;
+	struct list_head senders;
 	atomic64_t issued;
 	atomic64_t completed;
 	wait_queue_head_t sleepers;
@@ -185,7 +190,9 @@ struct rds_ib_reg_queue {
  * @node: in the queue's list of posted batches
  * @mrs: their MRs, in order
  * @count: how many; 0 if the batch is not in use
- * @first: the first one's number; the others follow without a gap
+ * @first: the first one's number
+ * @last: the last one's
+ * @refused: a request of the chain has failed, and was not merely flushed
  * @head: the chain
  * @tail: its last request
  */
@@ -194,20 +201,48 @@ struct rds_ib_reg_batch {
 	struct list_head mrs;
 	u32 count;
 	u64 first;
+	u64 last;
+	bool refused;
 	struct ib_send_wr *head;
 	struct ib_send_wr *tail;
 };
 
-/* This has @work queued when a batch completes. Its list node starts out empty. */
+/* A sender, as the memory layer knows it. Both list nodes start out empty. */
 struct rds_ib_reg_waiter {
-	struct list_head node;
-	struct work_struct *work;
+	struct list_head node;		/* while it waits for a batch to complete */
+	struct list_head sender_node;	/* while it is live */
+	struct work_struct *work;	/* makes it push */
+};
+
+/**
+ * struct rds_ib_atomics - what is known of a device's atomics; ib_atomics.c owns it
+ * @access_verdict: 0 if a key may allow atomics, -EAGAIN if that is unknown; needs no lock
+ * @lock: guards the rest; taken with BHs off
+ * @working: a bit for each opcode that has given right results; also read without the lock
+ * @untried: a bit for each that is advertised, and has neither passed nor failed
+ * @trying: @work is pending or running, and nothing else changes @untried or @addr
+ * @has_tried: it has run before
+ * @tried_at: jiffies when it last did
+ * @addr: an address of the device, for its QPs
+ * @work: makes the trials
+ */
+struct rds_ib_atomics {
+	int access_verdict;
+	spinlock_t lock;	/* see above */
+	u32 working;
+	u32 untried;
+	bool trying;
+	bool has_tried;
+	unsigned long tried_at;
+	struct rds_ib_address addr;
+	struct work_struct work;
 };
 
 /* The memory layer's part of a device */
 struct rds_ib_mr_device {
 	struct rds_ib_reg_queue regs;
 	struct rds_ib_pool pools[RDS_IB_POOLS];
+	struct rds_ib_atomics atomics;
 };
 
 static inline struct rds_ib_mr_device *rds_ib_mr_device(struct rds_ib_device *dev)
@@ -237,6 +272,9 @@ bool rds_ib_reg_claim(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch,
 void rds_ib_reg_complete(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch);
 void rds_ib_reg_replay(struct rds_ib_device *dev, struct rds_ib_reg_batch *batch);
 bool rds_ib_reg_await(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter, u64 reg_seq);
-void rds_ib_reg_cancel_wait(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter);
+void rds_ib_senders_add(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter);
+void rds_ib_senders_remove(struct rds_ib_device *dev, struct rds_ib_reg_waiter *waiter);
+int rds_ib_atomics_check(struct rds_ib_device *dev, const struct rds_ib_address *addr,
+			 enum ib_wr_opcode opcode);
 
 #endif

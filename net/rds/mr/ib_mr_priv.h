@@ -15,6 +15,12 @@ static_assert(2 * RDS_IB_POOLS * RDS_IB_ROTATION <= RDS_IB_LEAST_MRS);
 
 struct rds_ib_owner;
 
+enum rds_ib_reg_state {
+	RDS_IB_REG_OVER,
+	RDS_IB_REG_QUEUED,
+	RDS_IB_REG_IN_BATCH,
+};
+
 /* Each group of fields belongs to the file that it names. Other writers are noted. */
 struct rds_ib_mr {
 	/* ib_pool.c, under the pool's lock */
@@ -29,8 +35,8 @@ struct rds_ib_mr {
 	struct rcu_head rcu;
 
 	/*
-	 * ib_mr.c. The backends set @needs_destroy, and a failed replay zeroes @end. Whoever
-	 * posts @reg or @invalidate sets its link, wr_id and flags.
+	 * ib_mr.c. The backends and ib_reg_queue.c set @needs_destroy. Whoever posts @reg or
+	 * @invalidate sets its link, wr_id and flags.
 	 */
 	struct ib_mr *ib;		/* NULL once destroyed */
 	const struct rds_ib_mr_ops *ops;
@@ -45,10 +51,15 @@ struct rds_ib_mr {
 	struct rds_ib_loopback_req invalidation;
 	bool invalidated;		/* the key is dead, but the pages are still pinned */
 	bool needs_destroy;		/* a work request on it has failed or was flushed */
+	bool stillborn;			/* the key could not be brought to life */
 
-	/* ib_reg_queue.c */
+	/* ib_sync.c, under the pool's lock */
+	u8 *snapshot;			/* the region's bytes as of their last sync, or NULL */
+
+	/* ib_reg_queue.c, under the queue's lock */
 	struct list_head reg_node;
 	u64 reg_seq;
+	enum rds_ib_reg_state reg_state;
 
 	/* ib_key.c */
 	u32 key;
@@ -116,6 +127,7 @@ static inline bool rds_ib_pool_may_have_room(const struct rds_ib_pool *pool)
 }
 
 struct rds_ib_mr *rds_ib_pool_get(struct rds_ib_pool *pool, unsigned int nr_pages);
+struct rds_ib_mr *rds_ib_pool_get_clean(struct rds_ib_pool *pool, unsigned int nr_pages);
 void rds_ib_pool_unget(struct rds_ib_mr *mr);
 void rds_ib_pool_revoke(struct rds_ib_mr *mr, enum rds_ib_mr_deadline deadline);
 void rds_ib_pool_put(struct rds_ib_mr *mr, enum rds_ib_mr_deadline deadline);
@@ -125,9 +137,10 @@ void rds_ib_pool_flush_urgent(struct rds_ib_pool *pool);
 
 /* ib_mr.c */
 struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
-				     const struct rds_ib_mr_ops *ops, struct scatterlist *sg,
-				     unsigned int nr_pages, u32 offset, u32 len);
-void rds_ib_mr_sync(struct rds_ib_mr *mr, enum dma_data_direction dir);
+				     const struct rds_ib_mr_ops *ops,
+				     const struct rds_ib_region_req *req, int access);
+bool rds_ib_mr_prepare_replay(struct rds_ib_mr *mr);
+void rds_ib_mr_give_up(struct rds_ib_mr *mr);
 void rds_ib_mr_kill_batch(struct list_head *mrs);
 bool rds_ib_mr_start_kill(struct rds_ib_mr *mr, void (*done)(struct rds_ib_loopback_req *, int));
 bool rds_ib_mr_finish_kill(struct rds_ib_mr *mr, int err);
@@ -137,7 +150,18 @@ void rds_ib_mr_destroy(struct rds_ib_mr *mr);
 void rds_ib_reg_queue_init(struct rds_ib_device *dev);
 void rds_ib_reg_queue_exit(struct rds_ib_device *dev);
 void rds_ib_reg_enqueue(struct rds_ib_mr *mr);
-void rds_ib_reg_wait(struct rds_ib_mr *mr);
+void rds_ib_reg_wait(struct rds_ib_mr *mr, bool abandon);
+void rds_ib_senders_wake(struct rds_ib_device *dev);
+
+/* ib_sync.c */
+int rds_ib_sync_init(struct rds_ib_mr *mr);
+void rds_ib_sync(struct rds_ib_mr *mr, const struct rds_ib_query *part,
+		 enum dma_data_direction dir);
+
+/* ib_atomics.c */
+void rds_ib_atomics_init(struct rds_ib_device *dev);
+void rds_ib_atomics_exit(struct rds_ib_device *dev);
+int rds_ib_atomics_access(struct rds_ib_device *dev, const struct rds_ib_address *addr);
 
 /* ib_key.c */
 

@@ -308,13 +308,15 @@ static bool rds_ib_pool_may_grow(const struct rds_ib_pool *pool)
 	return pool->total < pool->limit + pool->spares;
 }
 
-static struct rds_ib_mr *rds_ib_pool_reuse(struct rds_ib_pool *pool, unsigned int nr_pages)
+/* Unless @early, a clean MR is taken only once all spares take turns. */
+static struct rds_ib_mr *rds_ib_pool_reuse(struct rds_ib_pool *pool, unsigned int nr_pages,
+					   bool early)
 {
 	struct rds_ib_mr *mr = NULL;
 
 	spin_lock_bh(&pool->lock);
 	if (!rds_ib_pool_is_at_limit(pool) &&
-	    (pool->counts[RDS_IB_MR_CLEAN] >= pool->spares || !rds_ib_pool_may_grow(pool)))
+	    (early || pool->counts[RDS_IB_MR_CLEAN] >= pool->spares || !rds_ib_pool_may_grow(pool)))
 		mr = rds_ib_pool_first(pool, RDS_IB_MR_CLEAN);
 	if (mr) {
 		rds_ib_pool_hand_out(mr, nr_pages);
@@ -379,7 +381,7 @@ struct rds_ib_mr *rds_ib_pool_get(struct rds_ib_pool *pool, unsigned int nr_page
 
 		if (crowded)
 			rds_ib_pool_make_room(pool);
-		mr = rds_ib_pool_reuse(pool, nr_pages) ?: rds_ib_pool_grow(pool, nr_pages);
+		mr = rds_ib_pool_reuse(pool, nr_pages, false) ?: rds_ib_pool_grow(pool, nr_pages);
 		if (mr)
 			return mr;
 		if (crowded && (left <= 0 || !wait_event_timeout(pool->wait,
@@ -390,6 +392,12 @@ struct rds_ib_mr *rds_ib_pool_get(struct rds_ib_pool *pool, unsigned int nr_page
 	}
 	rds_ib_pool_count(pool, pool_depleted);
 	return ERR_PTR(-EAGAIN);
+}
+
+/* Take a clean MR even if its turn has not come, or return NULL. Context: Process. */
+struct rds_ib_mr *rds_ib_pool_get_clean(struct rds_ib_pool *pool, unsigned int nr_pages)
+{
+	return rds_ib_pool_reuse(pool, nr_pages, true);
 }
 
 /* Give back an MR from rds_ib_pool_get() that has no live key and no pages. Context: Process. */
@@ -526,7 +534,7 @@ static void rds_ib_pool_init(struct rds_ib_device *dev, enum rds_ib_pool_id id, 
 	pool->limit = limit;
 	pool->spares = RDS_IB_ROTATION;
 	/* A region that does not start with a page needs one more. */
-	pool->max_pages = min_t(u32, DIV_ROUND_UP(bytes, PAGE_SIZE) + 1, dev->caps.mr_pages);
+	pool->max_pages = min(DIV_ROUND_UP(bytes, dev->caps.page_size) + 1, dev->caps.mr_pages);
 	spin_lock_init(&pool->lock);
 	for (int state = 0; state < RDS_IB_MR_STATES; state++)
 		INIT_LIST_HEAD(&pool->lists[state]);
@@ -543,6 +551,7 @@ void rds_ib_mr_add_device(struct rds_ib_device *dev)
 	u32 eighth = (dev->ib->attrs.max_mr - RDS_IB_POOLS * RDS_IB_ROTATION) / 8;
 
 	rds_ib_reg_queue_init(dev);
+	rds_ib_atomics_init(dev);
 	rds_ib_pool_init(dev, RDS_IB_POOL_8K, min(rds_ib_config.mr_8k_pool_size, 6 * eighth),
 			 SZ_8K);
 	rds_ib_pool_init(dev, RDS_IB_POOL_1M, min(rds_ib_config.mr_1m_pool_size, eighth), SZ_1M);
@@ -601,5 +610,6 @@ void rds_ib_mr_remove_device(struct rds_ib_device *dev)
 		cancel_delayed_work_sync(&pool->flush_work);
 		rds_ib_pool_destroy_dropped(pool);
 	}
+	rds_ib_atomics_exit(dev);
 	rds_ib_reg_queue_exit(dev);
 }

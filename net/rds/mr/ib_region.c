@@ -32,8 +32,9 @@ static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 						   const struct rds_ib_region_req *req)
 {
 	bool pipelined = req->with_message && READ_ONCE(rds_ib_config.prefer_frmr);
-	const struct rds_ib_mr_ops *ops = pipelined ? &rds_ib_frmr_ops : &rds_ib_fmr_ops;
-	int ret;
+	const struct rds_ib_mr_ops *ops = &rds_ib_fmr_ops;
+	struct rds_ib_mr *mr;
+	int access, ret;
 
 	ret = rds_ib_loopback_prepare(dev, addr);
 	if (ret)
@@ -42,7 +43,15 @@ static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 					req->nr_pages);
 	if (ret)
 		return ERR_PTR(ret);
-	return rds_ib_mr_register(dev, addr, ops, req->sg, req->nr_pages, req->offset, req->len);
+	access = rds_ib_atomics_access(dev, addr);
+	if (access < 0)
+		return ERR_PTR(access);
+	if (pipelined || rds_ib_loopback_is_missing(dev))
+		ops = &rds_ib_frmr_ops;
+	mr = rds_ib_mr_register(dev, addr, ops, req, access);
+	if (!IS_ERR(mr) && !pipelined && !rds_ib_region_is_ready(mr))
+		rds_ib_region_wait(mr);
+	return mr;
 }
 
 static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *req)
@@ -99,11 +108,11 @@ bool rds_ib_region_is_ready(const struct rds_ib_mr *mr)
 	return mr->ops->is_done(mr);
 }
 
-/* Sleep until it does. Context: Process. */
+/* Sleep until it does, unless the device has no QP to register it on. Context: Process. */
 void rds_ib_region_wait(struct rds_ib_mr *mr)
 {
 	rds_ib_count(mr_sleeps);
-	mr->ops->wait(mr);
+	mr->ops->wait(mr, false);
 }
 
 /* Have the flush worker kill the key of a held region. Context: Any but hardirq; does not wait. */
@@ -115,13 +124,29 @@ void rds_ib_region_revoke(void *handle, bool at_once)
 /* This is the transport's sync_mr. Context: Process or softirq. */
 void rds_ib_sync_mr(void *handle, int direction)
 {
-	rds_ib_mr_sync(handle, direction);
+	/* For the CPU, rds_ib_region_note_use() has done that. */
+	if (direction == DMA_TO_DEVICE)
+		rds_ib_sync(handle, NULL, direction);
+}
+
+/* Sync the bytes that a peer on @dev is about to read, or has written. Context: BHs off. */
+void rds_ib_region_sync(const struct rds_ib_device *dev, const struct rds_ib_query *part,
+			enum dma_data_direction dir)
+{
+	struct rds_ib_mr *mr = rds_ib_mr_hold_by_key(part->key);
+
+	if (!mr)
+		return;
+	if (mr->pool->dev == dev)
+		rds_ib_sync(mr, part, dir);
+	rds_ib_mr_unhold(mr);
 }
 
 /* The peer's operation is over, though stock may retry a READ. Return false to park. */
 static bool rds_ib_region_end_use(struct rds_ib_mr *mr, const struct rds_ib_key_use *use)
 {
-	rds_ib_mr_sync(mr, DMA_FROM_DEVICE);
+	if (!use->has_notices)
+		rds_ib_sync(mr, NULL, DMA_FROM_DEVICE);
 	if (mr->use_once && mr->invalidate_on_use)
 		return rds_ib_pool_kill_alone(mr, use->waiter);
 	if (use->retained)
@@ -171,6 +196,7 @@ bool rds_ib_region_allows(const struct rds_ib_device *dev, const struct rds_ib_q
 	rcu_read_lock();
 	mr = rds_ib_key_find(query->key);
 	allows = mr && mr->pool->dev == dev && READ_ONCE(mr->state) == RDS_IB_MR_USED &&
+		 !READ_ONCE(mr->stillborn) &&
 		 rds_ib_query_is_within(query, READ_ONCE(mr->start), READ_ONCE(mr->end));
 	rcu_read_unlock();
 	return allows;

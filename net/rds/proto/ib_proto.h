@@ -202,6 +202,7 @@ bool rds_ib_cork_is_moving(const struct rds_ib_cork *cork, u64 now_ns);
  * @received: the last message of that incarnation that earlier QPs have brought
  * @peer_received: the last of our messages that the peer's latest hello names
  * @peer_restarted: @peer_incarnation has changed since our messages were last judged
+ * @peer_syncs: what its latest hello says of that
  */
 struct rds_ib_session {
 	u64 incarnation;
@@ -209,6 +210,7 @@ struct rds_ib_session {
 	u64 received;
 	u64 peer_received;
 	bool peer_restarted;
+	bool peer_syncs;
 };
 
 enum rds_ib_ops_state {

@@ -33,6 +33,7 @@ bool rds_ib_session_meet(struct rds_ib_session *session, const struct rds_ib_hel
 		session->peer_restarted = true;
 		session->received = 0;
 	}
+	session->peer_syncs = hello->syncs;
 	session->peer_received =
 		hello->peer_incarnation == session->incarnation ? hello->received : 0;
 	return restarted;

@@ -268,8 +268,10 @@ static void rds_ib_write_be64(u8 *data, u64 value)
 	rds_ib_write_be32(rds_ib_write_be32(data, value >> 32), (u32)value);
 }
 
-/* This byte of a hello's padding has the sender's most paths. The two before are for features. */
+/* These bytes of a hello's padding have the low half of the features, and the most paths. */
+#define HELLO_FEATURES	1
 #define HELLO_PATHS	2
+#define FEATURE_SYNCS	0x01
 
 /* Return the header that is a hello in this @version of the fast format. */
 struct rds_header rds_ib_hello_write(const struct rds_ib_hello *hello, u8 version)
@@ -280,6 +282,7 @@ struct rds_header rds_ib_hello_write(const struct rds_ib_hello *hello, u8 versio
 	};
 
 	if (version >= RDS_IB_FAST_RESUMES) {
+		hdr.h_padding[HELLO_FEATURES] = hello->syncs ? FEATURE_SYNCS : 0;
 		hdr.h_padding[HELLO_PATHS] = 1;
 		rds_ib_write_be64(hdr.h_exthdr, hello->peer_incarnation);
 		rds_ib_write_be64(hdr.h_exthdr + 8, hello->received);
@@ -292,6 +295,7 @@ struct rds_ib_hello rds_ib_hello_read(const struct rds_header *hdr, u8 version)
 	struct rds_ib_hello hello = { .incarnation = be64_to_cpu(hdr->h_sequence) };
 
 	if (version >= RDS_IB_FAST_RESUMES) {
+		hello.syncs = hdr->h_padding[HELLO_FEATURES] & FEATURE_SYNCS;
 		hello.peer_incarnation = rds_ib_read_be64(hdr->h_exthdr);
 		hello.received = rds_ib_read_be64(hdr->h_exthdr + 8);
 	}
@@ -325,6 +329,15 @@ struct rds_header rds_ib_query_write(const struct rds_ib_query *query)
 	return hdr;
 }
 
+struct rds_header rds_ib_notice_write(const struct rds_ib_query *written)
+{
+	struct rds_header hdr = rds_ib_query_write(written);
+
+	hdr.h_flags = RDS_IB_FLAGS_NOTICE;
+	return hdr;
+}
+
+/* Return the bytes that a query or a notice names. */
 struct rds_ib_query rds_ib_query_read(const struct rds_header *hdr)
 {
 	return (struct rds_ib_query){
@@ -392,6 +405,8 @@ static enum rds_ib_record_kind rds_ib_classify(const struct rds_ib_parser *parse
 		return RDS_IB_RECORD_HELLO;
 	if (parser->fast < RDS_IB_FAST_RESUMES)
 		return RDS_IB_RECORD_CONTROL;
+	if ((hdr->h_flags & RDS_IB_FLAGS_NOTICE) == RDS_IB_FLAGS_NOTICE)
+		return RDS_IB_RECORD_NOTICE;
 	if (hdr->h_flags & RDS_IB_FLAG_QUERY)
 		return RDS_IB_RECORD_QUERY;
 	return hdr->h_flags & RDS_IB_FLAG_VERDICT ? RDS_IB_RECORD_VERDICT : RDS_IB_RECORD_CONTROL;

@@ -33,6 +33,7 @@
 #define RDS_IB_FLAG_VERDICT	0x20
 #define RDS_IB_FLAG_HELLO	0x40
 #define RDS_IB_FLAG_PAUSE	0x80
+#define RDS_IB_FLAGS_NOTICE	(RDS_IB_FLAG_QUERY | RDS_IB_FLAG_VERDICT)
 
 #define RDS_IB_OFFER_MAX	56
 
@@ -61,6 +62,7 @@ enum rds_ib_record_kind {
 	RDS_IB_RECORD_HELLO,	/* a struct rds_ib_hello */
 	RDS_IB_RECORD_QUERY,	/* a struct rds_ib_query */
 	RDS_IB_RECORD_VERDICT,	/* the answer to one */
+	RDS_IB_RECORD_NOTICE,	/* a struct rds_ib_query for bytes that have been written */
 	RDS_IB_RECORD_MAP,	/* a piece of a congestion map */
 	RDS_IB_RECORD_DATA,	/* a piece of a message */
 };
@@ -116,11 +118,14 @@ struct rds_ib_extensions {
  * @incarnation: stays the same for as long as the sender's sequence numbers continue
  * @peer_incarnation: the receiver's, as the sender last knew it; or 0
  * @received: the last message of that incarnation that has arrived
+ * @syncs: the sender must sync its regions. It needs a query before each READ and atomic,
+ *	and a notice after each WRITE and atomic.
  */
 struct rds_ib_hello {
 	u64 incarnation;
 	u64 peer_incarnation;
 	u64 received;
+	bool syncs;
 };
 
 /* A query asks whether the receiver's device would allow an operation on these bytes. */
@@ -162,6 +167,7 @@ struct rds_header rds_ib_hello_write(const struct rds_ib_hello *hello, u8 versio
 struct rds_ib_hello rds_ib_hello_read(const struct rds_header *hdr, u8 version);
 struct rds_header rds_ib_probe_write(u64 seq, bool fast);
 struct rds_header rds_ib_query_write(const struct rds_ib_query *query);
+struct rds_header rds_ib_notice_write(const struct rds_ib_query *written);
 struct rds_ib_query rds_ib_query_read(const struct rds_header *hdr);
 bool rds_ib_query_is_within(const struct rds_ib_query *query, u32 start, u32 end);
 struct rds_header rds_ib_verdict_write(enum rds_ib_verdict verdict);

@@ -149,6 +149,7 @@ static void rds_ib_reader_note_key_use(struct rds_ib_rx *rx, struct rds_header *
 		.local = &rx->ep->conn->local,
 		.retained = rx->ep->fast_version ? NULL : &rx->retained,
 		.frame = rx->reader.frames,
+		.has_notices = rx->ep->fast_version >= RDS_IB_FAST_RESUMES,
 		.waiter = &rx->waiter,
 	};
 
@@ -193,8 +194,13 @@ static void rds_ib_reader_take_control(struct rds_ib_rx *rx, const struct rds_ib
 		break;
 	case RDS_IB_RECORD_QUERY:
 		query = rds_ib_query_read(hdr);
+		rds_ib_region_sync(ep->dev, &query, DMA_TO_DEVICE);
 		update->our_verdict = rds_ib_region_allows(ep->dev, &query) ?
 				      RDS_IB_VERDICT_ALLOWED : RDS_IB_VERDICT_REFUSED;
+		break;
+	case RDS_IB_RECORD_NOTICE:
+		query = rds_ib_query_read(hdr);
+		rds_ib_region_sync(ep->dev, &query, DMA_FROM_DEVICE);
 		break;
 	case RDS_IB_RECORD_VERDICT:
 		update->verdict = rds_ib_verdict_read(hdr);

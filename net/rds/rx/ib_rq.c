@@ -4,6 +4,9 @@
  *
  * They stay mapped, and are posted again and again. Only a chunk that a large message
  * keeps has to be replaced, if possible by the page of a message that has been read.
+ *
+ * If the device has only one SGE to a receive, the whole frame lands in a flat buffer. Its body
+ * is then copied to the chunks, which are not mapped.
  */
 #include <linux/highmem.h>
 
@@ -29,13 +32,20 @@ static void rds_ib_rq_unmap(struct rds_ib_rq *rq, const struct ib_sge *sge)
 	rds_ib_unmap_page(rq->ep->dev->ib, sge->addr, sge->length, DMA_FROM_DEVICE);
 }
 
+static void rds_ib_rq_unmap_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 chunk)
+{
+	if (!rq->flat)
+		rds_ib_rq_unmap(rq, rds_ib_buffer_chunk_sge(buffer, chunk));
+}
+
 static int rds_ib_rq_fill_head(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, gfp_t gfp)
 {
-	/* An allocation of its own shares no cache line, and a power of two crosses no page. */
-	struct rds_header *head = kmalloc(roundup_pow_of_two(sizeof(*head)), gfp);
+	u32 len = rds_ib_frame_size(rq->flat ? rq->chunks : 0);
+	/* An allocation of its own shares no cache line, and a power of two is aligned. */
+	struct rds_header *head = kmalloc(roundup_pow_of_two(len), gfp);
 
-	if (!head || rds_ib_rq_map(rq, buffer->sges, virt_to_page(head), offset_in_page(head),
-				   sizeof(*head))) {
+	if (!head ||
+	    rds_ib_rq_map(rq, buffer->sges, virt_to_page(head), offset_in_page(head), len)) {
 		kfree(head);
 		return -ENOMEM;
 	}
@@ -101,8 +111,9 @@ static int rds_ib_rq_fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buff
 		spare->offset = 0;
 		rq->lacks_pages = !spare->page;
 	}
-	if (!spare->page || rds_ib_rq_map(rq, rds_ib_buffer_chunk_sge(buffer, chunk), spare->page,
-					  spare->offset, RDS_IB_CHUNK))
+	if (!spare->page ||
+	    (!rq->flat && rds_ib_rq_map(rq, rds_ib_buffer_chunk_sge(buffer, chunk), spare->page,
+					spare->offset, RDS_IB_CHUNK)))
 		return -ENOMEM;
 	buffer->pages[chunk] = spare->page;
 	buffer->offsets[chunk] = spare->offset;
@@ -137,7 +148,7 @@ static void rds_ib_rq_empty_buffer(struct rds_ib_rq *rq, struct rds_ib_buffer *b
 	for (u32 chunk = 0; chunk < rq->chunks; chunk++) {
 		if (!buffer->pages[chunk])
 			continue;
-		rds_ib_rq_unmap(rq, rds_ib_buffer_chunk_sge(buffer, chunk));
+		rds_ib_rq_unmap_chunk(rq, buffer, chunk);
 		put_page(buffer->pages[chunk]);
 		buffer->pages[chunk] = NULL;
 	}
@@ -172,13 +183,14 @@ int rds_ib_rq_alloc(struct rds_ib_rq *rq, u32 depth, u32 chunks, u32 wanted)
 		return -ENOMEM;
 	rq->depth = depth;
 	rq->chunks = chunks;
+	rq->flat = rds_ib_rx_is_flat(rq->ep->dev);
 	rq->wanted = wanted;
 	for (u32 i = 0; i < depth; i++) {
 		list_add_tail(&rq->buffers[i].node, &rq->unposted);
 		rq->buffers[i].wr = (struct ib_recv_wr){
 			.wr_cqe = rds_ib_cq_id(rq->ep->cq, RDS_IB_WR_RECV, i),
 			.sg_list = rq->buffers[i].sges,
-			.num_sge = 1 + chunks,
+			.num_sge = rq->flat ? 1 : 1 + chunks,
 		};
 	}
 	for (u32 i = 0; !ret && i < wanted; i++)
@@ -219,40 +231,60 @@ int rds_ib_rq_refill(struct rds_ib_rq *rq)
 	return count ? rds_ib_post_recv(rq->ep->qp, first) ?: count : 0;
 }
 
+/* Return how many of @len bytes from position @at lie in one chunk. */
+static u32 rds_ib_chunk_span(u32 at, u32 len)
+{
+	return min(len, RDS_IB_CHUNK - at % RDS_IB_CHUNK);
+}
+
+/* Return how many bytes of its first SGE a completed buffer's frame has filled. */
+static u32 rds_ib_rq_head_len(const struct rds_ib_rq *rq, const struct rds_ib_buffer *buffer)
+{
+	return RDS_IB_HDR_SIZE + (rq->flat ? buffer->body_len : 0);
+}
+
 /* Take buffer @index from the device, with a body of @body_len bytes, and queue it for reading. */
 void rds_ib_rq_complete(struct rds_ib_rq *rq, u32 index, u32 body_len)
 {
 	struct rds_ib_buffer *buffer = &rq->buffers[index];
+	struct ib_device *ib = rq->ep->dev->ib;
 
 	buffer->body_len = body_len;
-	for (u32 i = 0; i <= DIV_ROUND_UP(body_len, RDS_IB_CHUNK); i++)
-		ib_dma_sync_single_for_cpu(rq->ep->dev->ib, buffer->sges[i].addr,
-					   buffer->sges[i].length, DMA_FROM_DEVICE);
+	ib_dma_sync_single_for_cpu(ib, buffer->sges->addr, rds_ib_rq_head_len(rq, buffer),
+				   DMA_FROM_DEVICE);
+	for (u32 chunk = 0, at = 0; at < body_len; chunk++, at += RDS_IB_CHUNK) {
+		if (rq->flat)
+			memcpy_to_page(buffer->pages[chunk], buffer->offsets[chunk],
+				       (const char *)&buffer->head[1] + at,
+				       rds_ib_chunk_span(at, body_len - at));
+		else
+			ib_dma_sync_single_for_cpu(ib, rds_ib_buffer_chunk_sge(buffer, chunk)->addr,
+						   RDS_IB_CHUNK, DMA_FROM_DEVICE);
+	}
 	list_add_tail(&buffer->node, &rq->completed);
 }
 
 /* Make a completed buffer ready to be posted again. It keeps its memory if that is wanted. */
 void rds_ib_rq_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 {
-	for (u32 i = 0; i <= DIV_ROUND_UP(buffer->body_len, RDS_IB_CHUNK); i++) {
-		if (i && test_bit(i - 1, &buffer->lent)) {
-			rds_ib_rq_remember_lent(rq, buffer->pages[i - 1], buffer->offsets[i - 1]);
-			buffer->pages[i - 1] = NULL;
-		} else {
-			ib_dma_sync_single_for_device(rq->ep->dev->ib, buffer->sges[i].addr,
-						      buffer->sges[i].length, DMA_FROM_DEVICE);
+	struct ib_device *ib = rq->ep->dev->ib;
+
+	ib_dma_sync_single_for_device(ib, buffer->sges->addr, rds_ib_rq_head_len(rq, buffer),
+				      DMA_FROM_DEVICE);
+	for (u32 chunk = 0; chunk < DIV_ROUND_UP(buffer->body_len, RDS_IB_CHUNK); chunk++) {
+		u64 addr = rds_ib_buffer_chunk_sge(buffer, chunk)->addr;
+
+		if (test_bit(chunk, &buffer->lent)) {
+			rds_ib_rq_remember_lent(rq, buffer->pages[chunk], buffer->offsets[chunk]);
+			buffer->pages[chunk] = NULL;
+		} else if (!rq->flat) {
+			ib_dma_sync_single_for_device(ib, addr, RDS_IB_CHUNK, DMA_FROM_DEVICE);
 		}
 	}
 	buffer->lent = 0;
 	if (rq->posted-- > rq->wanted)
 		rds_ib_rq_empty_buffer(rq, buffer);
 	list_move(&buffer->node, &rq->unposted);
-}
-
-/* Return how many of @len bytes from position @at lie in one chunk. */
-static u32 rds_ib_chunk_span(u32 at, u32 len)
-{
-	return min(len, RDS_IB_CHUNK - at % RDS_IB_CHUNK);
 }
 
 /* Copy @len bytes from position @at of a completed buffer's body. */
@@ -279,7 +311,7 @@ void rds_ib_buffer_lend(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 
 		u32 part = rds_ib_chunk_span(at, len);
 
 		if (!__test_and_set_bit(chunk, &buffer->lent))
-			rds_ib_rq_unmap(rq, rds_ib_buffer_chunk_sge(buffer, chunk));
+			rds_ib_rq_unmap_chunk(rq, buffer, chunk);
 		rds_ib_inc_append(inc, buffer->pages[chunk],
 				  buffer->offsets[chunk] + at % RDS_IB_CHUNK, part);
 		at += part;

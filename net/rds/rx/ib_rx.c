@@ -24,8 +24,11 @@
 
 static u32 rds_ib_rx_window(const struct rds_ib_device *dev, bool wide)
 {
-	return min3((wide ? WIDE_CHUNKS : NARROW_CHUNKS) / rds_ib_rx_chunks(dev),
-		    RDS_IB_MAX_WINDOW, dev->caps.queue);
+	/* A flat buffer comes on top of its chunks. */
+	u32 cost = rds_ib_rx_chunks(dev) * (1 + rds_ib_rx_is_flat(dev));
+
+	return min3((wide ? WIDE_CHUNKS : NARROW_CHUNKS) / cost, RDS_IB_MAX_WINDOW,
+		    dev->caps.queue);
 }
 
 /* Post what is wanted and has memory. Return how many receives that were, or an errno. */
@@ -263,7 +266,7 @@ void rds_ib_rx_build(struct rds_ib_rx *rx, struct rds_ib_wr_range *ranges, struc
 	ranges[RDS_IB_WR_RECV] = (struct rds_ib_wr_range){ depth, rds_ib_rx_recv_done, rx };
 	/* The drain marker needs one more. */
 	cap->max_recv_wr = depth + 1;
-	cap->max_recv_sge = 1 + chunks;
+	cap->max_recv_sge = rds_ib_rx_is_flat(dev) ? 1 : 1 + chunks;
 }
 
 static int rds_ib_rx_open_stock(struct rds_ib_rx *rx)
@@ -320,12 +323,11 @@ void rds_ib_rx_close(struct rds_ib_rx *rx)
 	spin_unlock_bh(&rx->lock);
 }
 
-/* Wait until all frames that have arrived are delivered. Context: Process, after the tx drain. */
-void rds_ib_rx_drain(struct rds_ib_rx *rx)
+/* Wait until all frames that have arrived are delivered. Context: After rds_ib_tx_drained(). */
+void rds_ib_rx_drained(struct rds_ib_rx *rx)
 {
-	ib_drain_rq(rx->ep->qp);
 	spin_lock_bh(&rx->lock);
-	/* If the device has refused the drain's marker, completions may still be on their way. */
+	/* If the device has refused the drain, completions may still be on their way. */
 	rx->deaf = true;
 	wait_event_cmd(rx->unparked, !rx->reader.wait, spin_unlock_bh(&rx->lock),
 		       spin_lock_bh(&rx->lock));

@@ -17,10 +17,17 @@ s64 rds_ib_rx_unread_bytes(void);
 int rds_ib_inc_copy_to_user(struct rds_incoming *core, struct iov_iter *to);
 void rds_ib_inc_free(struct rds_incoming *core);
 
+/* Tell whether a receive has only one SGE, so that a frame must land in one flat buffer. */
+static inline bool rds_ib_rx_is_flat(const struct rds_ib_device *dev)
+{
+	return dev->caps.recv_sge == 1;
+}
+
 /* Return the chunks in the largest frame that this host takes in the fast format. */
 static inline u32 rds_ib_rx_chunks(const struct rds_ib_device *dev)
 {
-	return dev->caps.recv_sge - 1;
+	/* A flat buffer has 32 KiB, the most that the page allocator does not call costly. */
+	return rds_ib_rx_is_flat(dev) ? SZ_32K / RDS_IB_CHUNK - 1 : dev->caps.recv_sge - 1;
 }
 
 /* The life of an endpoint's receiving half, in order */
@@ -29,7 +36,7 @@ void rds_ib_rx_build(struct rds_ib_rx *rx, struct rds_ib_wr_range *ranges, struc
 int rds_ib_rx_open(struct rds_ib_rx *rx);
 bool rds_ib_rx_has_opened(const struct rds_ib_rx *rx);
 void rds_ib_rx_close(struct rds_ib_rx *rx);
-void rds_ib_rx_drain(struct rds_ib_rx *rx);
+void rds_ib_rx_drained(struct rds_ib_rx *rx);
 void rds_ib_rx_release(struct rds_ib_rx *rx);
 void rds_ib_rx_free(struct rds_ib_rx *rx);
 

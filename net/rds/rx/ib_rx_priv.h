@@ -68,6 +68,7 @@ struct rds_ib_rq {
 	u32 chunks;				/* in each buffer */
 	u32 wanted;				/* how many to keep posted */
 	u32 posted;				/* are with the device, or wait to be read */
+	bool flat;				/* frames land behind @head, and are copied */
 	bool lacks_pages;			/* the last attempt to get a page has failed */
 	struct list_head unposted;		/* the one recycled last comes first */
 	struct list_head completed;		/* in the order of their frames */

@@ -77,7 +77,8 @@ void rds_ib_complete_unmap(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 	struct rds_message *rm = entry->rm;
 
 	if (rm->data.op_count)
-		rds_ib_unmap_sg(tx->ep->dev->ib, rm->data.op_sg, rm->data.op_nents, DMA_TO_DEVICE);
+		rds_ib_unmap_sg(tx->ep->dev->ib, rm->data.op_sg, rm->data.op_nents, DMA_TO_DEVICE,
+				0);
 	rm->data.op_count = 0;
 	if (entry->running)
 		rds_ib_ops_stop(tx, entry);

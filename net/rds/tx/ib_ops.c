@@ -46,37 +46,43 @@ static enum dma_data_direction rds_ib_rdma_direction(const struct rm_rdma_op *op
 	return op->op_write ? DMA_TO_DEVICE : DMA_FROM_DEVICE;
 }
 
-static bool rds_ib_atomic_is_masked(const struct rm_atomic_op *op)
+/* An atomic whose masks change nothing is a plain one, which more devices can do. */
+static enum ib_wr_opcode rds_ib_atomic_opcode(const struct rm_atomic_op *op)
 {
-	if (op->op_type == RDS_ATOMIC_TYPE_CSWP)
-		return (op->op_m_cswp.compare_mask & op->op_m_cswp.swap_mask) != U64_MAX;
-	return op->op_m_fadd.nocarry_mask;
+	if (op->op_type != RDS_ATOMIC_TYPE_CSWP)
+		return op->op_m_fadd.nocarry_mask ? IB_WR_MASKED_ATOMIC_FETCH_AND_ADD :
+						    IB_WR_ATOMIC_FETCH_AND_ADD;
+	if ((op->op_m_cswp.compare_mask & op->op_m_cswp.swap_mask) != U64_MAX)
+		return IB_WR_MASKED_ATOMIC_CMP_AND_SWP;
+	return IB_WR_ATOMIC_CMP_AND_SWP;
 }
 
-static bool rds_ib_atomic_is_possible(const struct rds_ib_device *dev,
-				      const struct rm_atomic_op *op)
+/* Return 0 if an atomic can be done, -EINPROGRESS if that is not known yet, or another errno. */
+static int rds_ib_atomic_check(const struct rds_ib_endpoint *ep, const struct rm_atomic_op *op)
 {
-	u32 needs = rds_ib_atomic_is_masked(op) ? RDS_IB_ATOMICS_MASKED : RDS_IB_ATOMICS_PLAIN;
+	const struct rds_connection *conn = ep->conn->path->cp_conn;
+	const struct rds_ib_address local = { conn->c_laddr, conn->c_bound_if };
 
-	return (READ_ONCE(dev->loopback.atomics) & needs) &&
-	       IS_ALIGNED(op->op_remote_addr, sizeof(u64));
+	if (!IS_ALIGNED(op->op_remote_addr, sizeof(u64)))
+		return -EINVAL;
+	return rds_ib_atomics_check(ep->dev, &local, rds_ib_atomic_opcode(op));
 }
 
 static void rds_ib_atomic_unmap(struct ib_device *device, struct rds_message *rm)
 {
 	if (rm->atomic.op_active)
-		rds_ib_unmap_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE);
+		rds_ib_unmap_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE, 0);
 }
 
 static bool rds_ib_ops_map(struct ib_device *device, struct rds_message *rm)
 {
 	struct rm_rdma_op *op = &rm->rdma;
 
-	if (rm->atomic.op_active && !rds_ib_map_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE))
+	if (rm->atomic.op_active && !rds_ib_map_sg(device, rm->atomic.op_sg, 1, DMA_FROM_DEVICE, 0))
 		return false;
 	if (!op->op_active)
 		return true;
-	op->op_count = rds_ib_map_sg(device, op->op_sg, op->op_nents, rds_ib_rdma_direction(op));
+	op->op_count = rds_ib_map_sg(device, op->op_sg, op->op_nents, rds_ib_rdma_direction(op), 0);
 	if (!op->op_count)
 		rds_ib_atomic_unmap(device, rm);
 	return op->op_count;
@@ -87,7 +93,7 @@ static void rds_ib_ops_unmap(struct ib_device *device, struct rds_message *rm)
 	struct rm_rdma_op *op = &rm->rdma;
 
 	if (op->op_active)
-		rds_ib_unmap_sg(device, op->op_sg, op->op_nents, rds_ib_rdma_direction(op));
+		rds_ib_unmap_sg(device, op->op_sg, op->op_nents, rds_ib_rdma_direction(op), 0);
 	rds_ib_atomic_unmap(device, rm);
 }
 
@@ -114,6 +120,17 @@ static void rds_ib_ops_refuse(struct rds_ib_entry *entry)
 {
 	rds_ib_count(ops_refused);
 	rds_ib_entry_skip(entry, RDS_RDMA_OTHER_ERROR);
+}
+
+/* Skip an entry whose atomic cannot be done. Return false if that is not known yet. */
+bool rds_ib_ops_vet(const struct rds_ib_tx *tx, struct rds_ib_entry *entry)
+{
+	const struct rm_atomic_op *op = &entry->rm->atomic;
+	int ret = op->op_active ? rds_ib_atomic_check(tx->ep, op) : 0;
+
+	if (ret && ret != -EINPROGRESS)
+		rds_ib_ops_refuse(entry);
+	return ret != -EINPROGRESS;
 }
 
 /* Note a failed mapping. Return true if it should be tried again. */
@@ -153,9 +170,7 @@ bool rds_ib_ops_start(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 	struct rds_ib_device *dev = tx->ep->dev;
 	struct rds_message *rm = entry->rm;
 
-	if (rm->atomic.op_active && !rds_ib_atomic_is_possible(dev, &rm->atomic)) {
-		rds_ib_ops_refuse(entry);
-	} else if (!rds_ib_ops_map(dev->ib, rm)) {
+	if (!rds_ib_ops_map(dev->ib, rm)) {
 		if (rds_ib_ops_retry_mapping(&tx->ops))
 			return false;
 		rds_ib_ops_refuse(entry);
@@ -222,16 +237,17 @@ static void rds_ib_ops_add_write(struct rds_ib_tx *tx, const struct rm_rdma_op *
 }
 
 /* Map as much as one MR takes, up to the next gap in the buffers. */
-static bool rds_ib_ops_map_read_mr(struct rds_ib_tx *tx, const struct rm_rdma_op *op,
-				   struct ib_mr *mr)
+static bool rds_ib_ops_map_read_mr(struct rds_ib_tx *tx, struct ib_mr *mr)
 {
+	const struct rds_ib_device *dev = tx->ep->dev;
 	const struct rds_ib_cursor *local = &tx->ops.local;
-	u32 most = min(tx->ep->dev->caps.mr_pages, tx->ops.sliced ? SLICE_SEGMENTS : U32_MAX);
-	u32 segments = min_t(u32, op->op_count - (local->sg - op->op_sg), most);
-	unsigned int offset = local->offset;
+	u32 offset = (sg_dma_address(local->sg) + local->offset) & (dev->caps.page_size - 1);
+	u32 segments = min(dev->caps.mr_pages, tx->ops.sliced ? SLICE_SEGMENTS : U32_MAX);
 
 	ib_update_fast_reg_key(mr, (u8)ib_inc_rkey(mr->rkey));
-	return ib_map_mr_sg(mr, local->sg, segments, &offset, PAGE_SIZE) >= 0 && mr->length;
+	return rds_ib_map_mr(dev, mr, local,
+			     min(rds_ib_cursor_reach(local, segments),
+				 dev->caps.mr_pages * dev->caps.page_size - offset));
 }
 
 /* iWARP delivers a READ's data as it does a peer's WRITE: into one region, by its key. */
@@ -242,7 +258,7 @@ static void rds_ib_ops_add_read_into_mr(struct rds_ib_tx *tx, const struct rm_rd
 	struct ib_send_wr *read;
 	struct ib_reg_wr *reg;
 
-	if (!rds_ib_ops_map_read_mr(tx, op, mr)) {
+	if (!rds_ib_ops_map_read_mr(tx, mr)) {
 		rds_ib_sq_break(&tx->sq);
 		return;
 	}
@@ -269,7 +285,7 @@ bool rds_ib_ops_add_rdma(struct rds_ib_tx *tx, const struct rm_rdma_op *op)
 	while (tx->ops.local.left) {
 		if (rds_ib_sq_room(&tx->sq) < 2 + needs_mr ||
 		    (tx->ops.sliced && (tx->builder.pending & RDS_IB_PENDING_PROBE)) ||
-		    (!op->op_write && !rds_ib_sq_may_read(&tx->sq)) ||
+		    !(op->op_write ? rds_ib_sq_may_write(&tx->sq) : rds_ib_sq_may_read(&tx->sq)) ||
 		    (needs_mr && !rds_ib_ring_room(&tx->ops.read_mr_ring)))
 			return false;
 		if (op->op_write)
@@ -286,8 +302,7 @@ bool rds_ib_ops_add_rdma(struct rds_ib_tx *tx, const struct rm_rdma_op *op)
 
 static struct ib_atomic_wr *rds_ib_ops_add_cswp(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
 {
-	struct ib_atomic_wr *atomic = &rds_ib_ops_add_wr(tx, rds_ib_atomic_is_masked(op) ?
-		IB_WR_MASKED_ATOMIC_CMP_AND_SWP : IB_WR_ATOMIC_CMP_AND_SWP)->atomic;
+	struct ib_atomic_wr *atomic = &rds_ib_ops_add_wr(tx, rds_ib_atomic_opcode(op))->atomic;
 
 	atomic->compare_add = op->op_m_cswp.compare;
 	atomic->compare_add_mask = op->op_m_cswp.compare_mask;
@@ -299,8 +314,7 @@ static struct ib_atomic_wr *rds_ib_ops_add_cswp(struct rds_ib_tx *tx, const stru
 
 static struct ib_atomic_wr *rds_ib_ops_add_fadd(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
 {
-	struct ib_atomic_wr *atomic = &rds_ib_ops_add_wr(tx, rds_ib_atomic_is_masked(op) ?
-		IB_WR_MASKED_ATOMIC_FETCH_AND_ADD : IB_WR_ATOMIC_FETCH_AND_ADD)->atomic;
+	struct ib_atomic_wr *atomic = &rds_ib_ops_add_wr(tx, rds_ib_atomic_opcode(op))->atomic;
 
 	atomic->compare_add = op->op_m_fadd.add;
 	atomic->compare_add_mask = op->op_m_fadd.nocarry_mask;

@@ -17,6 +17,7 @@
 void rds_ib_push_init(struct rds_ib_tx *tx)
 {
 	INIT_LIST_HEAD(&tx->builder.reg_waiter.node);
+	INIT_LIST_HEAD(&tx->builder.reg_waiter.sender_node);
 	tx->builder.reg_waiter.work = &tx->work;
 }
 
@@ -24,6 +25,7 @@ void rds_ib_push_init(struct rds_ib_tx *tx)
 void rds_ib_push_open(struct rds_ib_tx *tx)
 {
 	tx->builder.entries = tx->queue.next;
+	rds_ib_senders_add(tx->ep->dev, &tx->builder.reg_waiter);
 	if (tx->ep->fast_version)
 		rds_ib_push_request(tx, RDS_IB_PENDING_HELLO);
 }
@@ -54,7 +56,6 @@ enum rds_ib_reason rds_ib_push_take_update(struct rds_ib_tx *tx,
 	reason = rds_ib_resume_take_verdict(&builder->query);
 	if (reason)
 		return reason;
-	rds_ib_push_next_entry(tx)->progress.check_key = false;
 	if (update->verdict == RDS_IB_VERDICT_REFUSED)
 		rds_ib_entry_skip(rds_ib_push_next_entry(tx), RDS_RDMA_REMOTE_ERROR);
 	return RDS_IB_OK;
@@ -147,6 +148,7 @@ static bool rds_ib_push_hello(struct rds_ib_tx *tx)
 	if (!(tx->builder.pending & RDS_IB_PENDING_HELLO))
 		return true;
 	hello = rds_ib_session_hello(&tx->ep->conn->session);
+	hello.syncs = rds_ib_device_has(tx->ep->dev, RDS_IB_QUIRK_NEEDS_SYNCS);
 	if (!rds_ib_push_control(tx, rds_ib_hello_write(&hello, tx->ep->fast_version)))
 		return false;
 	tx->builder.pending &= ~RDS_IB_PENDING_HELLO;
@@ -170,17 +172,43 @@ static void rds_ib_push_probe(struct rds_ib_tx *tx)
 	tx->builder.probe_end = tx->sq.ring.tail;
 }
 
+/* Return the peer's bytes that one of a message's operations touches. */
+static struct rds_ib_query rds_ib_op_target(const struct rds_message *rm, u8 op)
+{
+	if (op == RDS_IB_OP_ATOMIC)
+		return (struct rds_ib_query){
+			rm->atomic.op_rkey, sizeof(u64), rm->atomic.op_remote_addr
+		};
+	return (struct rds_ib_query){
+		rm->rdma.op_rkey, rm->rdma.op_bytes, rm->rdma.op_remote_addr
+	};
+}
+
+/* Return the next entry's operation that the peer must be asked about before it runs, or 0. */
+static u8 rds_ib_push_unqueried_op(struct rds_ib_tx *tx)
+{
+	const struct rds_ib_entry *entry = rds_ib_push_next_entry(tx);
+	bool doubted = entry->progress.check_key && rds_ib_tx_peer_resumes(tx);
+	const struct rds_message *rm = entry->rm;
+	bool syncs = rds_ib_tx_peer_syncs(tx);
+
+	if (rm->rdma.op_active && (doubted || (syncs && !rm->rdma.op_write)) &&
+	    !(tx->builder.queried & RDS_IB_OP_RDMA))
+		return RDS_IB_OP_RDMA;
+	if (rm->atomic.op_active && (doubted || syncs))
+		return RDS_IB_OP_ATOMIC & ~tx->builder.queried;
+	return 0;
+}
+
 static void rds_ib_push_query(struct rds_ib_tx *tx)
 {
-	const struct rds_message *rm = rds_ib_push_next_entry(tx)->rm;
-	struct rds_ib_query query = { rm->atomic.op_rkey, sizeof(u64), rm->atomic.op_remote_addr };
+	u8 op = rds_ib_push_unqueried_op(tx);
+	struct rds_ib_query query = rds_ib_op_target(rds_ib_push_next_entry(tx)->rm, op);
 
-	if (rm->rdma.op_active)
-		query = (struct rds_ib_query){
-			rm->rdma.op_rkey, rm->rdma.op_bytes, rm->rdma.op_remote_addr
-		};
-	if (rds_ib_push_control(tx, rds_ib_query_write(&query)))
-		tx->builder.query = RDS_IB_QUERY_SENT;
+	if (!rds_ib_push_control(tx, rds_ib_query_write(&query)))
+		return;
+	tx->builder.query = RDS_IB_QUERY_SENT;
+	tx->builder.queried |= op;
 }
 
 static bool rds_ib_push_map_piece(struct rds_ib_tx *tx)
@@ -263,6 +291,31 @@ static bool rds_ib_push_add_ack_request(struct rds_ib_tx *tx, const struct rds_m
 	return true;
 }
 
+static void rds_ib_push_add_notice(struct rds_ib_tx *tx, const struct rds_message *rm, u8 op)
+{
+	struct rds_ib_query written = rds_ib_op_target(rm, op);
+	struct rds_header hdr = rds_ib_notice_write(&written);
+
+	rds_ib_push_add_header(tx, &hdr);
+}
+
+/* Tell a peer that syncs which bytes an entry has written. Return false if there is no room. */
+static bool rds_ib_push_add_notices(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
+{
+	const struct rds_message *rm = entry->rm;
+	bool wrote = rm->rdma.op_active && rm->rdma.op_write;
+
+	if (!rds_ib_tx_peer_syncs(tx) || entry->skipped || !(wrote || rm->atomic.op_active))
+		return true;
+	if (!rds_ib_frame_reserve(&tx->frame, (wrote + rm->atomic.op_active) * RDS_IB_HDR_SIZE))
+		return false;
+	if (wrote)
+		rds_ib_push_add_notice(tx, rm, RDS_IB_OP_RDMA);
+	if (rm->atomic.op_active)
+		rds_ib_push_add_notice(tx, rm, RDS_IB_OP_ATOMIC);
+	return true;
+}
+
 /* Add as much of an entry's message to the frame as fits. Return true once all of it is in. */
 static bool rds_ib_push_add_message(struct rds_ib_tx *tx, const struct rds_ib_entry *entry)
 {
@@ -277,6 +330,12 @@ static bool rds_ib_push_add_message(struct rds_ib_tx *tx, const struct rds_ib_en
 	return rds_ib_push_add_copied(tx, entry);
 }
 
+static void rds_ib_push_claim_regs(struct rds_ib_tx *tx)
+{
+	if (rds_ib_sq_claim_regs(&tx->sq))
+		tx->builder.reg_seq = tx->sq.regs.last;
+}
+
 /*
  * See that the registrations up to @reg_seq come before what is posted next. If they cannot
  * yet, return false; the sender's worker then runs when more of them have completed.
@@ -289,8 +348,8 @@ static bool rds_ib_push_pass_barrier(struct rds_ib_tx *tx, u64 reg_seq)
 	if (reg_seq <= builder->reg_seq)
 		return true;
 	builder->reg_seq = max(builder->reg_seq, rds_ib_reg_completed(dev));
-	if (reg_seq > builder->reg_seq && rds_ib_sq_claim_regs(&tx->sq))
-		builder->reg_seq = tx->sq.regs.first + tx->sq.regs.count - 1;
+	if (reg_seq > builder->reg_seq)
+		rds_ib_push_claim_regs(tx);
 	if (reg_seq <= builder->reg_seq || rds_ib_reg_await(dev, &builder->reg_waiter, reg_seq))
 		return true;
 	rds_ib_count(tx_key_waits);
@@ -306,7 +365,7 @@ static bool rds_ib_push_map_payload(struct rds_ib_tx *tx, struct rds_message *rm
 	if (rds_ib_msg_len(rm) <= RDS_IB_COPY_MAX || rm->data.op_count)
 		return true;
 	rm->data.op_count = rds_ib_map_sg(tx->ep->dev->ib, rm->data.op_sg, rm->data.op_nents,
-					  DMA_TO_DEVICE);
+					  DMA_TO_DEVICE, 0);
 	if (!rm->data.op_count)
 		rds_ib_count(tx_sg_mapping_failure);
 	tx->builder.payload = (struct rds_ib_cursor){ rm->data.op_sg, 0, rds_ib_msg_len(rm) };
@@ -327,7 +386,11 @@ static bool rds_ib_push_start_ops(struct rds_ib_tx *tx, struct rds_ib_entry *ent
 	if (tx->frame.len &&
 	    builder->frame_op_bytes + rm->rdma.op_bytes > (reads ? 2 : 1) * RDS_IB_CORK_BYTES)
 		return false;
-	if (entry->progress.check_key && rds_ib_tx_peer_resumes(tx)) {
+	if (!rds_ib_ops_vet(tx, entry))
+		return false;
+	if (entry->skipped)
+		return true;
+	if (rds_ib_push_unqueried_op(tx)) {
 		builder->query = RDS_IB_QUERY_DUE;
 		return false;
 	}
@@ -370,7 +433,9 @@ static bool rds_ib_push_start_entry(struct rds_ib_tx *tx, struct rds_ib_entry *e
 	     (entry->progress.ops != RDS_IB_OPS_OVER && !rds_ib_push_start_ops(tx, entry))))
 		return false;
 	rds_ib_ops_forget_unmappable(&tx->ops);
-	builder->step = entry->running ? RDS_IB_STEP_RDMA : RDS_IB_STEP_MESSAGE;
+	builder->queried = 0;
+	entry->progress.check_key = false;
+	builder->step = entry->running ? RDS_IB_STEP_RDMA : RDS_IB_STEP_NOTICES;
 	return true;
 }
 
@@ -390,6 +455,11 @@ static bool rds_ib_push_add_entry(struct rds_ib_tx *tx)
 	}
 	if (builder->step == RDS_IB_STEP_ATOMIC) {
 		if (rm->atomic.op_active && !rds_ib_ops_add_atomic(tx, &rm->atomic))
+			return false;
+		builder->step = RDS_IB_STEP_NOTICES;
+	}
+	if (builder->step == RDS_IB_STEP_NOTICES) {
+		if (!rds_ib_push_add_notices(tx, entry))
 			return false;
 		builder->step = RDS_IB_STEP_MESSAGE;
 	}
@@ -473,6 +543,8 @@ static void rds_ib_push_after_hello(struct rds_ib_tx *tx, enum rds_ib_push mode)
 /* Make and post the frames that are due, for rds_ib_tx_push(). */
 void rds_ib_push_frames(struct rds_ib_tx *tx, enum rds_ib_push mode)
 {
+	if (rds_ib_loopback_is_missing(tx->ep->dev))
+		rds_ib_push_claim_regs(tx);
 	if (rds_ib_push_hello(tx))
 		rds_ib_push_after_hello(tx, mode);
 	rds_ib_sq_post(&tx->sq);

@@ -9,12 +9,15 @@
  */
 #include "ib_tx_priv.h"
 
+/* mlx5 advertises a depth that it has only for requests of one SGE. */
+#define MOST_WRS	4095U
+
 /* Allocate the arrays. rds_ib_sq_exit() undoes it, failed or not. Context: Unlocked; may sleep. */
 int rds_ib_sq_init(struct rds_ib_sq *sq, struct rds_ib_endpoint *ep)
 {
 	sq->ep = ep;
 	rds_ib_ring_init(&sq->ring, clamp(READ_ONCE(rds_ib_config.max_send_wr), RDS_IB_MIN_QUEUE,
-					  ep->dev->caps.queue));
+					  min(ep->dev->caps.queue, MOST_WRS)));
 	sq->max_sge = ep->dev->caps.send_sge;
 	sq->max_chained = max(READ_ONCE(rds_ib_config.max_unsignaled_wr), 2U);
 	sq->slots = kvcalloc(rds_ib_ring_size(&sq->ring), sizeof(*sq->slots), GFP_KERNEL);
@@ -34,8 +37,11 @@ void rds_ib_sq_exit(struct rds_ib_sq *sq)
 /* If the queue is idle, put the device's waiting registrations at its head. */
 bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq)
 {
-	if (rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_REG_NEEDS_PEER) || !rds_ib_sq_is_idle(sq) ||
-	    !rds_ib_reg_claim(sq->ep->dev, &sq->regs, sq->ring.limit / 2))
+	struct rds_ib_device *dev = sq->ep->dev;
+
+	if (rds_ib_device_has(dev, RDS_IB_QUIRK_REG_NEEDS_PEER) && !rds_ib_loopback_is_missing(dev))
+		return false;
+	if (!rds_ib_sq_is_idle(sq) || !rds_ib_reg_claim(dev, &sq->regs, sq->ring.limit / 2))
 		return false;
 	rds_ib_cq_label_chain(sq->ep->cq, sq->regs.head);
 	sq->regs_unposted = true;
@@ -48,7 +54,7 @@ bool rds_ib_sq_claim_regs(struct rds_ib_sq *sq)
  * @opcode: of the request
  * @slot: what to remember of it until it completes
  *
- * Return: the request, zeroed but for its id, opcode and empty array of SGEs. The caller
+ * Return: the request, zeroed but for its id, opcode, flags and array of SGEs. The caller
  * fills it in before the next call.
  */
 union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode,
@@ -64,6 +70,8 @@ union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode,
 	memset(new, 0, sizeof(*new));
 	new->wr.wr_cqe = rds_ib_cq_id(sq->ep->cq, RDS_IB_WR_SEND, index);
 	new->wr.opcode = opcode;
+	if (rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_BLAMES_OLDEST))
+		new->wr.send_flags = IB_SEND_SIGNALED;
 	new->wr.sg_list = &sq->sges[sq->chained * sq->max_sge];
 	if (sq->chained++)
 		new[-1].wr.next = &new->wr;
@@ -86,18 +94,26 @@ bool rds_ib_sq_may_read(const struct rds_ib_sq *sq)
 	return !sq->up_to_fence || !rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY);
 }
 
-/*
- * Tell whether an atomic may be added now. This may clear @sq->fence_asked. If that is
- * still set afterwards, the caller must fence the atomic.
- */
+/* A request that cannot be fenced waits until no fence is needed. Return true if that is so. */
+static bool rds_ib_sq_outwait_fence(struct rds_ib_sq *sq)
+{
+	if (!rds_ib_ring_used(&sq->ring))
+		sq->fence_asked = false;
+	return !sq->fence_asked;
+}
+
+/* Tell whether a WRITE may be added now. If @sq->fence_asked is still set, it must be fenced. */
+bool rds_ib_sq_may_write(struct rds_ib_sq *sq)
+{
+	return !rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_NO_WRITE_FENCE) ||
+	       rds_ib_sq_outwait_fence(sq);
+}
+
+/* The same for an atomic, whose retry would wait behind its own fence on some devices. */
 bool rds_ib_sq_may_add_atomic(struct rds_ib_sq *sq)
 {
-	if (!rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY))
-		return true;
-	/* Its retry would wait behind its own fence, so it waits for an idle queue instead. */
-	if (rds_ib_sq_is_idle(sq))
-		sq->fence_asked = false;
-	return !sq->up_to_fence && !sq->fence_asked;
+	return !rds_ib_device_has(sq->ep->dev, RDS_IB_QUIRK_FENCE_BLOCKS_RETRY) ||
+	       (rds_ib_sq_outwait_fence(sq) && !sq->up_to_fence);
 }
 
 /* Make @wr, the request made last, wait for all READs and atomics before it. */

@@ -94,8 +94,13 @@ static void rds_ib_suspend_ops(struct rds_ib_tx *tx, u32 count, bool repeatable)
 {
 	struct rds_ib_entry *entry = rds_ib_queue_at(&tx->queue, count);
 	struct rds_ib_progress *progress = &entry->progress;
-	int status = rds_ib_resume_suspend(progress, &tx->completer.failure, count, repeatable);
+	struct rds_ib_failure failure = tx->completer.failure;
+	int status;
 
+	/* For a peer that syncs, a silent operation succeeds only when its notice arrives. */
+	if (rds_ib_tx_peer_syncs(tx) && rds_ib_msg_is_silent(entry->rm))
+		failure.known = false;
+	status = rds_ib_resume_suspend(progress, &failure, count, repeatable);
 	if (status == RDS_IB_POST_AGAIN) {
 		if (rds_ib_msg_return_ops(entry->rm, entry->notify))
 			return;

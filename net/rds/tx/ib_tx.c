@@ -226,6 +226,8 @@ static void rds_ib_tx_regs_done(void *context, u32 index, struct ib_wc *wc)
 
 	spin_lock(&tx->lock);
 	if (wc->status != IB_WC_SUCCESS) {
+		if (wc->status != IB_WC_WR_FLUSH_ERR && tx->state < RDS_IB_TX_DRAINED)
+			tx->sq.regs.refused = true;
 		rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(wc->status));
 	} else if (index == RDS_IB_MR_LAST && tx->state < RDS_IB_TX_ERROR) {
 		rds_ib_reg_complete(tx->ep->dev, &tx->sq.regs);
@@ -432,13 +434,12 @@ void rds_ib_tx_close(struct rds_ib_tx *tx)
 	hrtimer_cancel(&tx->ack_timer.timer);
 	cancel_delayed_work_sync(&tx->keepalive.work);
 	if (tx->ep->dev)
-		rds_ib_reg_cancel_wait(tx->ep->dev, &tx->builder.reg_waiter);
+		rds_ib_senders_remove(tx->ep->dev, &tx->builder.reg_waiter);
 }
 
-/* Wait for the send queue of a closed sender, and save its keys. Context: Process; sleeps. */
-void rds_ib_tx_drain(struct rds_ib_tx *tx)
+/* Note that a closed sender's QP has stopped, and save its keys. Context: Process; sleeps. */
+void rds_ib_tx_drained(struct rds_ib_tx *tx)
 {
-	ib_drain_sq(tx->ep->qp);
 	spin_lock_bh(&tx->lock);
 	rds_ib_tx_set_state(tx, RDS_IB_TX_DRAINED);
 	/* A frame may be parked until an acked operation has been reported. */

@@ -30,7 +30,7 @@ struct rds_ib_tx *rds_ib_tx_alloc(struct rds_ib_endpoint *ep);
 int rds_ib_tx_build(struct rds_ib_tx *tx, struct rds_ib_wr_range *ranges, struct ib_qp_cap *cap);
 void rds_ib_tx_open(struct rds_ib_tx *tx, u32 peer_chunks);
 void rds_ib_tx_close(struct rds_ib_tx *tx);
-void rds_ib_tx_drain(struct rds_ib_tx *tx);
+void rds_ib_tx_drained(struct rds_ib_tx *tx);
 void rds_ib_tx_release(struct rds_ib_tx *tx);
 void rds_ib_tx_free(struct rds_ib_tx *tx);
 

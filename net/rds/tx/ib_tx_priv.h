@@ -147,6 +147,7 @@ union rds_ib_wr *rds_ib_sq_add(struct rds_ib_sq *sq, enum ib_wr_opcode opcode,
 			       const struct rds_ib_slot *slot);
 void rds_ib_sq_note_read(struct rds_ib_sq *sq, bool fence_asked);
 bool rds_ib_sq_may_read(const struct rds_ib_sq *sq);
+bool rds_ib_sq_may_write(struct rds_ib_sq *sq);
 bool rds_ib_sq_may_add_atomic(struct rds_ib_sq *sq);
 void rds_ib_sq_fence(struct rds_ib_sq *sq, struct ib_send_wr *wr);
 void rds_ib_sq_break(struct rds_ib_sq *sq);
@@ -220,8 +221,6 @@ void rds_ib_frame_finish(struct rds_ib_frame *frame, struct ib_send_wr *wr);
 
 /* ib_ops.c */
 
-#define RDS_IB_READ_MRS	16
-
 struct rds_ib_ops {
 	/* Sums over the entries that are running */
 	u32 bytes;
@@ -250,6 +249,7 @@ static inline void rds_ib_ops_release(struct rds_ib_ops *ops, u32 count)
 int rds_ib_ops_init(struct rds_ib_ops *ops, struct rds_ib_device *dev);
 void rds_ib_ops_exit(struct rds_ib_ops *ops);
 bool rds_ib_ops_must_wait(const struct rds_ib_tx *tx, const struct rds_message *rm);
+bool rds_ib_ops_vet(const struct rds_ib_tx *tx, struct rds_ib_entry *entry);
 bool rds_ib_ops_start(struct rds_ib_tx *tx, struct rds_ib_entry *entry);
 void rds_ib_ops_forget_unmappable(struct rds_ib_ops *ops);
 bool rds_ib_ops_add_rdma(struct rds_ib_tx *tx, const struct rm_rdma_op *op);
@@ -258,11 +258,16 @@ void rds_ib_ops_stop(struct rds_ib_tx *tx, struct rds_ib_entry *entry);
 
 /* ib_push.c */
 
+/* A message can have both of these. */
+#define RDS_IB_OP_RDMA		BIT(0)
+#define RDS_IB_OP_ATOMIC	BIT(1)
+
 /* How far the queue's next entry has got */
 enum rds_ib_step {
 	RDS_IB_STEP_WAITING,
 	RDS_IB_STEP_RDMA,
 	RDS_IB_STEP_ATOMIC,
+	RDS_IB_STEP_NOTICES,
 	RDS_IB_STEP_MESSAGE,
 	RDS_IB_STEP_MID_MESSAGE,	/* a piece of its payload is in a frame */
 };
@@ -292,6 +297,7 @@ struct rds_ib_builder {
 	struct rds_ib_reg_waiter reg_waiter;
 
 	enum rds_ib_query_state query;
+	u8 queried;			/* the next entry's RDS_IB_OP_* that had a query */
 	enum rds_ib_verdict verdict;	/* due, on a query of the peer's */
 	u64 verdict_reg_seq;		/* the registration that must come before it */
 };
@@ -451,6 +457,12 @@ static inline enum rds_ib_push rds_ib_tx_cork_allows(const struct rds_ib_tx *tx)
 static inline bool rds_ib_tx_peer_resumes(const struct rds_ib_tx *tx)
 {
 	return tx->ep->fast_version >= RDS_IB_FAST_RESUMES;
+}
+
+/* Tell whether the peer must be told which bytes of its regions an operation reads and writes. */
+static inline bool rds_ib_tx_peer_syncs(const struct rds_ib_tx *tx)
+{
+	return tx->ep->conn->session.peer_syncs;
 }
 
 /* Over TCP a completion proves only that TCP has the bytes, so an operation ends at its ack. */

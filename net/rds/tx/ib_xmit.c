@@ -141,14 +141,7 @@ int rds_ib_xmit_rdma(struct rds_connection *conn, struct rm_rdma_op *op)
 int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op)
 {
 	struct rds_message *rm = container_of(op, struct rds_message, atomic);
-	struct rds_ib_address local = { conn->c_laddr, conn->c_bound_if };
-	struct rds_ib_device *dev = rds_ib_conn_get_device(rds_ib_conn_of(conn));
 
-	if (dev) {
-		if (!READ_ONCE(dev->loopback.atomics))
-			rds_ib_loopback_prepare(dev, &local);
-		rds_ib_device_put(dev);
-	}
 	return rds_ib_msg_is_silent(rm) ? rds_ib_xmit_take(conn, rm) : 0;
 }
 
