@@ -16,7 +16,7 @@ VMS = pytest.StashKey()  # for each boot, how many VMs its cases need
 
 
 def pytest_addoption(parser):
-    parser.addoption("--scope", choices=[scope.name.lower() for scope in Scope], default="test")
+    parser.addoption("--scope", choices=("check", "test", "all"), default="test")
     parser.addoption("--match", action="append", default=[], metavar="PATTERN",
                      help="parts of SETUP/SUITE/CASE.VARIANT; * is a wildcard")
     parser.addoption("--images", choices=("build", "built"),
@@ -62,7 +62,8 @@ def worker_of(item):
         return "debug"
     if setup and setup.boot == WAITS:
         return WAITS
-    return "debug" if setup and setup.kernels[0] == "debug" and setup.boot != LEAKS else "rest"
+    on_debug = setup and setup.kernels[0] == "debug"
+    return "debug" if on_debug and setup.boot in ("", "siw") else "rest"
 
 
 def name_of(item):
@@ -83,7 +84,8 @@ def is_chosen(item):
     if setup:
         if not setup.takes(needs_of(item)):
             return False
-        least = setup.scope(bool(item.get_closest_marker("core")), needs_of(item))
+        core = item.get_closest_marker("core")
+        least = setup.scope(bool(core), bool(core and core.kwargs.get("adapters")), needs_of(item))
     return selects(item.config.option.match, scope_of(item.config), name_of(item), least)
 
 

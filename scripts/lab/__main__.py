@@ -6,7 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
-from . import bench, cluster, fuzz, kernels, lint, soak
+from . import bench, cluster, fuzz, kernels, lint, soak, standin
 from .system import ROOT, LabError, install
 
 # tests/conftest.py gives each its cases.
@@ -75,7 +75,8 @@ def parse() -> argparse.Namespace:
     command.add_argument("--kernel", choices=kernels.NAMES, default="6.12")
     command.add_argument("--modules", choices=("ours", "stock"), nargs="+", default=["ours"] * 2,
                          help="one for each host, up to three")
-    command.add_argument("--fabric", choices=("rxe", "siw"), default="rxe")
+    command.add_argument("--fabric", choices=("rxe", "siw", *standin.PROVIDERS), default="rxe",
+                         help="the adapters need the debug kernel")
     command.set_defaults(action=shell)
     return parser.parse_args()
 

@@ -25,6 +25,8 @@ COMMAND_LINE = f"loglevel=5 panic=0 mitigations=off norandmaps maxcpus=1 agents=
 # The slab allocator's per-CPU sheaves keep pointers to objects that they have handed out, which
 # would hide recent leaks from kmemleak. A cache with red zones has no sheaves.
 KMEMLEAK = {True: "slab_debug=Z", False: "kmemleak=off"}
+# The stand-in's DMA goes through 128 MiB of bounce buffers. No other device uses the DMA API.
+BOUNCE = "swiotlb=65536,force"
 # The newest soft-RoCE can deadlock on packets from a page pool: see docs/limits.md. With these
 # options virtio-net uses none, as it never does on Linux 6.
 NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
@@ -80,7 +82,7 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kme
            cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
     arch = kernels.get(kernel).arch
-    options = KMEMLEAK[kmemleak] if kernel == "debug" else ""
+    options = f"{KMEMLEAK[kmemleak]} {BOUNCE}" if kernel == "debug" else ""
     log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
     terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"

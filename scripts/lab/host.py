@@ -10,18 +10,17 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from . import kernels
+from . import kernels, standin
 from .guest import TIMEOUT, Agent, Op, Sys
 from .system import LabError
 
 SPLAT = re.compile(r"WARNING:|BUG[: ]|Oops|general protection|Kernel panic|INFO: |UBSAN:|"
-                   r"Call Trace:|refcount_t:|Slab cache still has")
+                   r"Call Trace:|refcount_t:|Slab cache still has|DMA-API: .*disabl")
 # The allocators announce a failure that a test has injected.
 INJECTED_SPLATS = re.compile(r"vmalloc error: (?:(?!</TASK>).)*rxe_queue_init.*?</TASK>", re.DOTALL)
 # The iWARP CM forgets the requests that wait when their listener closes.
 OTHERS_LEAKS = re.compile(r"siw_cm_work_handler")
 DEBUGFS = "/sys/kernel/debug/rds_rdma"
-DEVICE = "lab0"
 SOL_RDS = 276
 RDS_INFO_COUNTERS = 10000
 
@@ -123,7 +122,9 @@ class Host:
         if self.kernel == "debug":
             # No KUnit run at each load; injected failures are silent, and spare no allocation.
             # With HRTICK each switch of tasks programs a timer, which is slow to emulate.
+            # The stand-in must be loaded before the transport.
             self.run("""set -e
+                /sbin/modprobe rdma_standin
                 echo -n none >/sys/module/kunit/parameters/filter_glob
                 cd /sys/kernel/debug
                 echo NO_HRTICK >sched/features
@@ -147,19 +148,39 @@ class Host:
             self.unload()
             self.load(module)
 
+    @property
+    def provider(self) -> str:
+        """The software device that does the work: rxe (soft-RoCE) or siw (soft-iWARP)."""
+        return standin.provider(self.fabric)
+
+    @property
+    def device(self) -> str:
+        """Verbs programs tell the provider of a stand-in by this name."""
+        return f"{self.provider}0"
+
     def add_device(self, fabric: str) -> None:
-        """fabric is rxe (soft-RoCE) or siw (soft-iWARP), which Debian's kernels lack."""
-        if fabric == "siw" and self.kernel == "6.12":
+        """fabric is a provider or, on the debug kernel, one of the stand-in's personalities."""
+        self.fabric, personality = fabric, standin.personality(fabric)
+        if fabric == "siw" and self.kernel == "6.12":  # Debian's kernels lack it.
             siw = kernels.built_apart(kernels.get(self.kernel), "siw")
             self.shell.write("/tmp/siw.ko", siw.read_bytes())
             self.run("test -d /sys/module/siw || "
                      "{ /sbin/modprobe libcrc32c && insmod /tmp/siw.ko; }")
-        self.run(f"rdma link add {DEVICE} type {fabric} netdev eth0")
-        self.fabric = fabric
+        if self.kernel == "debug":
+            self.shell.write(f"{standin.PARAMETERS}/personality", personality or "none")
+            self.shell.write(f"{standin.PARAMETERS}/bounce", int(self.bounces))
+            # An adapter gives up a connect within seconds, and Linux's TCP after two minutes.
+            self.shell.write("/proc/sys/net/ipv4/tcp_syn_retries", 2 if personality else 6)
+        self.run(f"rdma link add {self.device} type {self.provider} netdev eth0")
+
+    @property
+    def bounces(self) -> bool:
+        """Does the device's DMA go through bounce buffers?"""
+        return self.fabric in standin.PROVIDERS
 
     def remove_device(self) -> None:
         """Until tidy() at the latest."""
-        self.run(f"rdma link del {DEVICE}")
+        self.run(f"rdma link del {self.device}")
         self.undo.callback(self._restore_device, self.fabric)
         self.fabric = ""
 

@@ -7,7 +7,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from . import kernels
+from . import kernels, standin
 from .debian import Release
 from .kernels import Kernel
 from .system import CC, JOBS, ROOT, install, output, require_gcc_16, step
@@ -21,8 +21,6 @@ MODULES = ("virtio_pci", "virtio_console", "virtio_net", "crc32_generic", "crc32
 TOOLS = {"bin/busybox": "bin/busybox", "sbin/modprobe": "sbin/modprobe",
          "sbin/depmod": "sbin/depmod", "bin/ip": "sbin/ip", "sbin/tc": "sbin/tc",
          "usr/bin/rdma": "sbin/rdma"}
-# These kernels' own have faults that would fail a test now and then: see docs/limits.md.
-MENDED_PROVIDERS = {"older": ("rxe",), "debug": ("rxe", "siw")}
 TEST_OPTIONS = "OPTIONS=FAULT_INJECTION KUNIT_TEST"
 
 _built: set[str] = set()
@@ -102,6 +100,14 @@ def _add_programs(kernel: Kernel, root: Path) -> None:
             _copy(system / driver, root / driver)
 
 
+def _updates(kernel: Kernel) -> list[Path]:
+    """Return the modules that take the place of the kernel's own, or join them."""
+    if kernel.name == "debug":
+        return standin.modules(kernel, BUILD / "standin")
+    # Its own rxe would crash a test now and then: see docs/limits.md.
+    return [kernels.built_apart(kernel, "rxe")] if kernel.name == "older" else []
+
+
 def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     listing = subprocess.run(["/sbin/modprobe", "-C", "/dev/null", "-d", kernel.root, "-S",
                               kernel.release, "--show-depends", "-qa", *MODULES],
@@ -115,9 +121,8 @@ def _add_kernel_modules(kernel: Kernel, root: Path) -> None:
     folder = root / "lib/modules" / kernel.release
     for name in ("modules.builtin", "modules.order", "modules.builtin.modinfo"):
         _copy(kernel.modules / name, folder / name)
-    for name in MENDED_PROVIDERS.get(kernel.name, ()):
-        provider = kernels.built_apart(kernel, name)
-        _copy(provider, folder / "updates" / provider.name)
+    for update in _updates(kernel):
+        _copy(update, folder / "updates" / update.name)
     output(["/sbin/depmod", "-b", root, kernel.release])
 
 

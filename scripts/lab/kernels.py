@@ -247,14 +247,16 @@ def get(name: str) -> Kernel:
     return Kernel(name, cached(f"kernels/{name}", repr(PACKAGED[name]), partial(_fetch, name)))
 
 
-def built_apart(kernel: Kernel, name: str) -> Path:
+def built_apart(kernel: Kernel, name: str, shim: Path | None = None,
+                symbols: Path | None = None) -> Path:
     """Return the module of one of PARTS, built apart from its kernel.
 
     A packaged 6.12 gets that of the newest 6.12 source, and a newer kernel its own with our
-    patches.
+    patches. A shim is a header that is forced into each file, and may call the exported symbols.
     """
     part, old = PARTS[name], kernel.name in LINUX_6
     patches = [] if old else sorted(ROOT.glob(f"patches/{name}-*.patch"))
+    shimmed = [f"KCPPFLAGS=-include {shim}", f"KBUILD_EXTRA_SYMBOLS={symbols}"] if shim else []
 
     def build(folder: Path) -> None:
         install(["patch"])
@@ -264,7 +266,9 @@ def built_apart(kernel: Kernel, name: str) -> Path:
             output(["patch", "--batch", "--forward", f"-p{part.folder.count('/') + 2}",
                     "-d", folder, "-i", patch])
         step(f"building {name} for {kernel.release}",
-             kernel.make("-C", kernel.build, f"M={folder}", part.choice))
+             kernel.make("-C", kernel.build, f"M={folder}", part.choice, *shimmed))
         output(["strip", "--strip-debug", folder / part.file])
-    recipe = "".join(path.read_text() for path in (kernel.build / ".config", *patches))
-    return cached(f"kernels/{kernel.name}/{name}", recipe, build) / part.file
+    inputs = (kernel.build / ".config", *patches, shim)
+    recipe = "".join(path.read_text() for path in inputs if path)
+    place = f"kernels/{kernel.name}/{name}{'-shimmed' if shim else ''}"
+    return cached(place, recipe, build) / part.file

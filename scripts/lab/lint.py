@@ -15,7 +15,8 @@ from . import image, kernels, layers
 from .system import ROOT, Command, LabError, conda, install, output, say, step
 
 PACKAGES = ("git", "perl", "sparse", "mypy", "shellcheck", "clang-tidy-22", "librdmacm-dev")
-KERNEL_CODE = ("net/", "include/", "tests/kunit/", "tests/socket/slow_listener/")
+KERNEL_CODE = ("net/", "include/", "tests/kunit/", "tests/standin/",
+               "tests/socket/slow_listener/")
 TEST_OPTIONS = ("KUNIT", "FAULT_INJECTION", "FAULT_INJECTION_DEBUG_FS", "RDS_RDMA_KUNIT_TEST",
                 "RDS_RDMA_FAULT_INJECTION")
 
@@ -39,6 +40,8 @@ EXCEPTIONS = {
     "net/rds/base/ib_config.c": ("MACRO_ARG_REUSE", "CONST_STRUCT"),
     "net/rds/dev/ib_dev.h": ("MACRO_ARG_REUSE",),
     "net/rds/mr/ib_mr_priv.h": ("MACRO_ARG_REUSE",),
+    # The stand-in exists to change a table of operations, and its shim to replace arguments.
+    "tests/standin/": ("CONST_STRUCT", "MACRO_ARG_UNUSED"),
 }
 
 

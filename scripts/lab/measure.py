@@ -3,7 +3,7 @@
 import json
 import re
 
-from .host import DEVICE, Host
+from .host import Host
 from .workloads import Workload
 
 Figures = dict[str, float]
@@ -57,7 +57,7 @@ def _totals(hosts: tuple[Host, Host]) -> Figures:
         for line in host.shell.read(f"{TRACING}/kprobe_profile").splitlines():
             totals[PROBES[line.split()[0]]] += int(line.split()[1])
         totals["packets"] += int(host.shell.read(
-            f"/sys/class/infiniband/{DEVICE}/ports/1/hw_counters/sent_pkts"))
+            f"/sys/class/infiniband/{host.device}/ports/1/hw_counters/sent_pkts"))
         counters = host.counters()
         totals["work requests"] += counters.get("ib_work_requests", float("nan"))
         if host is hosts[0]:
@@ -71,7 +71,7 @@ def work(a: Host, b: Host, workloads: list[Workload]) -> dict[Workload, Figures]
         probes = "".join(f"p:lab/{name} {name}\\n" for name in PROBES)
         host.run(f"cd {TRACING}; echo 0 >tracing_on; printf '{probes}' >kprobe_events; "
                  "echo 1 >events/lab/enable; "
-                 f"echo 0 >/sys/class/infiniband/{DEVICE}/ports/1/hw_counters/lifespan")
+                 f"echo 0 >/sys/class/infiniband/{host.device}/ports/1/hw_counters/lifespan")
     results = {}
     for workload in workloads:
         before = _totals((a, b))

@@ -313,9 +313,13 @@ class Socket:
         assert token == 9 and status in (SUCCESS, REMOTE_ERROR)
         return status != SUCCESS
 
-    def atomic(self, kind, cookie, result, *operands, flags=NOTIFY, offset=0, token=0):
-        self.send(b"" if flags & SILENT else b"done", control(kind, words(
-            [cookie, result.address, offset, *operands], 7) + words([flags, token], 2)))
+    def atomic_args(self, kind, cookie, result, *operands, flags, offset=0, token=0):
+        return control(kind, words([cookie, result.address, offset, *operands], 7)
+                       + words([flags, token], 2))
+
+    def atomic(self, *args, flags=NOTIFY, **options):
+        self.send(b"" if flags & SILENT else b"done",
+                  self.atomic_args(*args, flags=flags, **options))
 
 
 def pair(a, b, ips=(None, None), **options):
@@ -394,8 +398,8 @@ def reload(host, parameters):
     load(parameters)
 
 
-def replace_device(host):
-    fabric = host.fabric
+def replace_device(host, fabric=""):
+    fabric = fabric or host.fabric
     host.remove_device()
     host.add_device(fabric)
 

@@ -15,7 +15,7 @@ def counter(a, b, backend="frmr"):
 
 
 @core
-@needs("ours roce")
+@needs("ours atomics")
 @parametrize("backend", BACKENDS)
 def test_add_and_swap(a, b, backend):
     owner, user, word, cookie, old = counter(a, b, backend)
@@ -29,7 +29,7 @@ def test_add_and_swap(a, b, backend):
     assert user.status() == (0, SUCCESS) and word.words() == (10,) and owner.has_nothing()
 
 
-@needs("ours debug roce")
+@needs("ours debug atomics")
 def test_key_allows_atomics_although_their_trial_has_failed(a, b):
     reload(a, a.parameters)
     owner, user = connected(a, b)
@@ -40,20 +40,20 @@ def test_key_allows_atomics_although_their_trial_has_failed(a, b):
     assert has_struck(a, "map") and user.status() == (0, SUCCESS) and word.words() == (42,)
 
 
-@core
+@core(adapters=True)
 @needs("ours")
 def test_what_the_device_cannot_do_gets_one_error(a, b):
     _, user, word, cookie, old = counter(a, b)
     user.option(RECVERR, struct.pack("i", 1))
     user.atomic(MASKED_FADD, cookie, old, 1, 0x80, token=0)
     user.atomic(MASKED_CSWP, cookie, old, 40, 1, 0xff, 0xff, token=1, flags=SILENT)
-    user.atomic(FADD, cookie, old, 1, token=2, offset=0 if a.fabric == "siw" else 1)
+    user.atomic(FADD, cookie, old, 1, token=2, offset=0 if a.provider == "siw" else 1)
     assert sorted(user.status() for _ in range(3)) == [(n, OTHER_ERROR) for n in range(3)]
     user.round_trip()
     assert word.words() == (40,) and old.is_intact() and user.has_nothing()
 
 
-@needs("ours roce")
+@needs("ours atomics direct")
 def test_never_applied_twice(a, b):
     owner, user, word, cookie, old = counter(a, b)
     user.atomic(FADD, cookie, old, 0)

@@ -122,7 +122,7 @@ def test_used_and_freed_keys_die_within_20_ms(a, b, backend):
         assert user.is_refused(cookie)
 
 
-@needs("ours full")
+@needs("ours full direct")
 @parametrize("backend", BACKENDS)
 def test_grace_keeps_a_freed_key_alive(a, b, backend):
     long_grace(a)
@@ -185,10 +185,10 @@ def test_close_kills_a_key_that_a_stuck_message_holds(a, b, backend):
     assert user.is_refused(cookie) and target.is_intact()
 
 
-@needs("ours full")
+@needs("ours full direct")
 def test_at_most_one_packet_lands_after_the_free(a, b):
     # A software device finishes the packet that it is copying: see docs/limits.md.
-    pages_of_a_packet = {"rxe": 1, "siw": 4}[a.fabric]
+    pages_of_a_packet = {"rxe": 1, "siw": 4}[a.provider]
     owner, user = connected(a, b)
     for _ in range(3):
         target, source = owner.buffer(256 * KIB), user.buffer(256 * KIB)
@@ -203,7 +203,7 @@ def test_at_most_one_packet_lands_after_the_free(a, b):
 
 
 @core
-@needs("our-a")
+@needs("our-a bounce")
 def test_lasting_region_is_synced_without_the_socket_layer(a, b):
     """It would hold the region meanwhile, and a free would miss it. It knows no other's keys.
 
@@ -217,7 +217,7 @@ def test_lasting_region_is_synced_without_the_socket_layer(a, b):
     assert grown["ib_dma_region_syncs"] == 1
 
 
-@needs("ours full")
+@needs("ours full bounce")
 @parametrize("backend", BACKENDS)
 def test_mappings_and_syncs_are_counted(a, b, backend):
     owner, user = connected(a, b)

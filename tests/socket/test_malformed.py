@@ -90,7 +90,7 @@ def test_bad_request(a, b, fault):
     tos = fresh_lane()
     data, reason = {
         # RoCE pads private data with zeros.
-        "empty": ("-", "bad_private_data" if a.fabric == "siw" else "bad_version"),
+        "empty": ("-", "bad_private_data" if a.provider == "siw" else "bad_version"),
         "version": (offer(b.address, a.address, tos, version=0x0500), "bad_version"),
         "source": (offer("192.0.2.77", a.address, tos), "bad_address"),
         "target": (offer(b.address, "192.0.2.77", tos), "bad_address"),
@@ -99,7 +99,7 @@ def test_bad_request(a, b, fault):
     known = len(a.table("connections"))
     printed, reasons, grown = attack(a, b, data, [], "rds_ib_conn_refuse")
     # The zeros are for stock. A siw peer misses them if it sees the close first.
-    assert printed.startswith("rejected" if a.fabric == "siw" else "rejected 00000000"), printed
+    assert printed.startswith("rejected" if a.provider == "siw" else "rejected 00000000"), printed
     assert reason in reasons, reasons
     assert grown["ib_protocol_errors"] == 1 and len(a.table("connections")) == known
 
@@ -112,10 +112,10 @@ def test_newer_peer_is_answered_in_our_version_with_no_stale_bytes(a, b):
                     f"{offer(b.address, a.address, tos, fast=(0xfa57, 9, 99))} "
                     f"{' '.join(GREETING)} send:{header(3, receiver.port, flags=2)}+3 expect:4")
     established, hello, *_ = (line.split()[-1] for line in printed.splitlines())
-    chunks, window, padded = (5, 19, 0) if a.fabric == "siw" else (16, 6, 112)
+    chunks, window, padded = (5, 19, 0) if a.provider == "siw" else (16, 6, 112)
     accept = offer(a.address, b.address, tos, fast=(0xfa57, 2, chunks))
     assert established == accept.ljust(padded, "0")
-    assert hello[16:48] == "0" * 32 and hello[48:60] == f"40{window:02x}00000100"
+    assert hello[16:48] == "0" * 32 and hello[48:60] == f"40{window:02x}000{a.bounces:d}0100"
     assert hello[64:] == f"{7:016x}{0:016x}"  # the peer's incarnation, and nothing received
     assert receiver.receive().data == b"\xa5" * 3
 

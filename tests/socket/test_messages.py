@@ -5,6 +5,8 @@ import re
 import socket
 import struct
 
+import pytest
+
 from lab.guest import Op, Sys
 from lab.host import until
 from lab.load import Load
@@ -16,7 +18,7 @@ SIZES = (0, 1, 47, 48, 49, 64, 65, 1024, 1025, 2047, 2048, 2049, 4048, 4095, 409
          12345, 65488, 65535, 65536, 65537, 300001, MIB - 1, MIB)
 
 
-@core
+@core(adapters=True)
 def test_every_size_arrives_whole_and_in_order(a, b):
     left, right = pair(a, b, tos=fresh_lane())
     source = left.buffer(MIB + len(SIZES))
@@ -100,10 +102,16 @@ def congest(left, right):
     return len(sent)
 
 
+def itself(host):
+    if host.fabric == "qedr":
+        pytest.skip("this adapter cannot connect to itself")
+    return host
+
+
 @core
 @parametrize("where", ("remote", "local"))
 def test_congested_port_holds_up_no_other(a, b, where):
-    b = b if where == "remote" else a
+    b = b if where == "remote" else itself(a)
     left, right = pair(a, b)
     left.option(CONG_MONITOR, struct.pack("i", 1))
     sent = congest(left, right)
@@ -140,7 +148,7 @@ def test_close_keeps_256_fragments(a, b):
 @core
 @needs("our-a")
 def test_same_host_traffic(a):
-    left, right = connected(a, a)
+    left, right = connected(a, itself(a))
     message = left.buffer(100 * KIB)
     left.send(message)
     assert right.receive().payload.holds(message)
@@ -237,6 +245,8 @@ def test_nothing_is_lost_or_repeated_across_resets(a, b, size):
 @core
 @parametrize("scope", ("global", "link_local"))
 def test_ipv6(a, b, scope):
+    if a.fabric == "erdma":
+        pytest.skip("this adapter has no IPv6")
     ips = (a.address6, b.address6) if scope == "global" else (a.link_local, b.link_local)
     left, right = connected(a, b, ips=ips)
     target = left.buffer(20 * KIB)

@@ -97,7 +97,7 @@ def test_rdma_at_1_percent_loss_needs_no_reset(a, b):
     assert connection(a, b, tos)["state"] == "up" and connection(a, b, tos)["last_drop"] == "none"
 
 
-@needs("ours roce")
+@needs("ours atomics direct")
 @parametrize("operation", ("read", "atomic"))
 def test_lost_fenced_frame_is_sent_again_before_later_reads(a, b, operation):
     owner, user = connected(a, b, tos=fresh_lane())
@@ -139,7 +139,7 @@ def test_dead_peer_is_noticed_while_paused_and_delays_no_other(a, b, c):
     notices_within_10_s(a, b)
     assert connection(a, b)["last_drop"] == "peer_silent"
     a.mend()
-    connected(a, a if a.fabric == "siw" else c, tos=fresh_lane())
+    connected(a, a if a.provider == "siw" else c, tos=fresh_lane())
 
 
 @needs("cuts")
@@ -318,7 +318,7 @@ def second_device(host):
     # First, or the new card would answer for the old one's address.
     host.set("/proc/sys/net/ipv4/conf/all/arp_ignore", 1)
     host.run("/sbin/ip link set eth1 mtu 9000 up; "
-             f"rdma link add lab1 type {host.fabric} netdev eth1")
+             f"rdma link add lab1 type {host.provider} netdev eth1")
     host.undo.callback(host.run, "rdma link del lab1; /sbin/ip addr flush eth1; "
                        "/sbin/ip link set eth1 down; /sbin/ip neigh flush all")
 
@@ -333,7 +333,7 @@ def test_two_devices_have_their_own_pools(a, b):
         target = owner.buffer(PAGE)
         assert user.can_write(owner.share(target), target)
     used = {row["device"]: row["used"] for row in a.table("pools") if row.get("pool") == "8k"}
-    assert used == {"lab0": "1", "lab1": "1"}
+    assert used == {a.device: "1", "lab1": "1"}
 
 
 @needs("network")

@@ -5,8 +5,8 @@ import signal
 import struct
 
 from lab.guest import TIMEOUT, Op, Sys
-from lab.host import DEVICE, until
-from rds import PAGE, SYSCTL, Socket, core, needs, parametrize, sockaddr
+from lab.host import until
+from rds import PAGE, SYSCTL, Socket, needs, parametrize, sockaddr
 from test_rdma import largest
 
 PATIENT = f"--timeout {TIMEOUT // 5}"
@@ -55,22 +55,21 @@ def found(report, result):
             if check["result"] == result}
 
 
-@core
-@needs("ours")
-def test_passes_between_two_of_ours(a, b):
+@needs("qualify")
+def test_passes_between_two_of_ours(a, b, setup):
     serve(b)
     report = qualify(a, b)
     checks = report["checks"]
     assert not found(report, "fail") and not found(report, "skip")
     assert set(checks) == names(*ON_KEYS) | OTHERS
     assert set(found(report, "unsupported")) == (
-        ATOMICS if a.fabric == "siw" else names("atomics-masked"))
+        names("atomics-masked") if "atomics" in setup.tags else ATOMICS)
     assert all(0 <= checks[name]["bytes"] - largest(a) <= PAGE for name in names("largest"))
     assert all(check["ops_per_s"] > 0 for name, check in checks.items() if name.startswith("rate"))
     for host, facts in ((a, report["local"]), (b, report["peer"])):
         assert facts["driver"] and facts["module"] == "rds-fastreg"
         assert [facts[name] for name in ("address", "device", "kernel", "module_version")] == [
-            host.address, DEVICE, *host.run(f"uname -r; cat {MODULE_VERSION}").split()]
+            host.address, host.device, *host.run(f"uname -r; cat {MODULE_VERSION}").split()]
 
 
 @needs("mixed our-b")
@@ -137,7 +136,7 @@ def test_needs_no_privilege_and_takes_ipv6(a, b):
         f"--seconds 0.1 {PATIENT} --only messages --only dead-exit.map --only not-reissued.map'"))
     assert len(found(report, "pass")) == 3, report
     assert report["checks"]["messages"]["detail"].endswith("to 212992 bytes")
-    assert report["local"]["device"] == report["peer"]["device"] == DEVICE
+    assert report["local"]["device"] == report["peer"]["device"] == a.device
 
 
 BAD_ARGUMENTS = {

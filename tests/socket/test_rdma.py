@@ -19,12 +19,12 @@ READ_OPCODES = ("4", "11")  # the second is iWARP's, which invalidates its sink
 
 
 def largest(host):
-    if host.parameters:
+    if host.parameters or host.fabric == "cxgb4":
         return 127 * PAGE
-    return 255 * PAGE if host.fabric == "siw" else MIB
+    return 255 * PAGE if host.provider == "siw" else MIB
 
 
-@core
+@core(adapters=True)
 @parametrize("direction", ("write", "read"))
 def test_every_size_is_exact(a, b, direction):
     owner, user = connected(a, b)
@@ -146,7 +146,7 @@ def test_cancel_reports_a_queued_operation(a, b):
     assert target.is_intact() and user.has_nothing()
 
 
-@core
+@core(adapters=True)
 @needs("our-a")
 @parametrize("backend", BACKENDS)
 def test_key_on_the_very_first_message(a, b, backend):
@@ -156,8 +156,9 @@ def test_key_on_the_very_first_message(a, b, backend):
     assert connection(a, b, tos)["state"] == "none"
     with counting(a) as grown:
         assert user.can_write(owner.share(target, USE_ONCE, backend), target)
+    used = "frmr" if a.fabric == "qedr" else backend  # It has no loopback QP.
     assert [grown[f"ib_{name}_registrations"] for name in BACKENDS] == [
-        int(name == backend) for name in BACKENDS]
+        int(name == used) for name in BACKENDS]
 
 
 @needs("our-a")

@@ -42,7 +42,7 @@ def restart(host):
     host.change_to("ours")
 
 
-@core
+@core(adapters=True)
 @needs("ours")
 @parametrize("lost", ("requests", "answers"))
 def test_operations_in_flight_succeed_once(a, b, lost):
@@ -83,7 +83,7 @@ def test_write_is_not_repeated_once_its_message_has_arrived(a, b):
     assert target.is_intact() and owner.has_nothing()
 
 
-@needs("ours roce")
+@needs("ours atomics direct")
 def test_write_is_not_repeated_across_an_atomic(a, b):
     owner, user = connected(a, b)
     target, source, lock = owner.buffer(PAGE), user.buffer(PAGE), owner.buffer(8).set_words(0)
@@ -142,7 +142,7 @@ def test_reset_drops_nothing_that_was_not_posted(a, b):
         assert all_succeed(user, 30) and owner.drain(30) == 30
 
 
-@core
+@core(adapters=True)
 @needs("ours")
 def test_refused_key_fails_that_operation_alone(a, b):
     owner, user = connected(a, b)
@@ -203,7 +203,7 @@ def test_at_most_8_mib_go_out_after_the_end(a, b, ending):
     assert arrived * size <= 8 * MIB
 
 
-@needs("our-b")
+@needs("our-b direct")
 def test_buffer_is_not_written_after_a_cancellation_is_reported(a, b):
     owner, user = connected(a, b)
     remote, local = owner.buffer(PAGE), user.buffer(PAGE)
