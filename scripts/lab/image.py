@@ -37,8 +37,12 @@ def module_command(kernel: Kernel, *arguments: str) -> list[str | Path]:
 
 
 def module(kernel: Kernel) -> Path:
+    built = BUILD / kernel.release / "rds_rdma.ko"
+    # The newest kbuild does not rebuild an external module when the kernel's options change.
+    if built.exists() and built.stat().st_mtime < (kernel.build / ".config").stat().st_mtime:
+        shutil.rmtree(built.parent)
     step(f"building rds_rdma.ko for {kernel.release}", module_command(kernel))
-    return BUILD / kernel.release / "rds_rdma.ko"
+    return built
 
 
 @cache
@@ -103,7 +107,7 @@ def _add_programs(kernel: Kernel, root: Path) -> None:
 def _updates(kernel: Kernel) -> list[Path]:
     """Return the modules that take the place of the kernel's own, or join them."""
     if kernel.name == "debug":
-        return standin.modules(kernel, BUILD / "standin")
+        return standin.modules(kernel, BUILD / kernel.release / "standin")
     # Its own rxe would crash a test now and then: see docs/limits.md.
     return [kernels.built_apart(kernel, "rxe")] if kernel.name == "older" else []
 
