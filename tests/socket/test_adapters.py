@@ -7,7 +7,7 @@ from lab import standin
 from lab.host import until
 from rds import (BACKENDS, CSWP, FADD, FENCE, INVALIDATE, KIB, MASKED_FADD, MIB, NOTIFY,
                  OTHER_ERROR, PAGE, REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, USE_ONCE, WRITE, Socket,
-                 connected, connection, counting, fresh_lane, has_struck, inject, needs,
+                 connected, connection, counting, fresh_lane, has_struck, inject, needs, pair,
                  parametrize, pool, raises, replace_device, within)
 from test_atomics import counter
 from test_resets import DEAD_KEY, statuses, tear_down
@@ -22,11 +22,10 @@ def with_oddity(host, name, value=1):
 
 @needs("cxgb4")
 def test_write_waits_for_a_fenced_read(a, b):
-    owner, user = connected(a, b)
-    remote, copy, source = owner.buffer(256 * KIB), user.buffer(256 * KIB), user.buffer(PAGE)
-    cookie = owner.share(remote)
-    user.round_trip()
-    a.cut()  # so that they are posted together
+    owner, user = pair(a, b, tos=fresh_lane())
+    remote, copy, source = owner.buffer(8 * KIB), user.buffer(8 * KIB), user.buffer(PAGE)
+    cookie = owner.get_mr(remote)
+    a.cut()  # Both wait for the connection, and then share a frame.
     user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
     user.rdma(cookie, source, WRITE | NOTIFY, remote.size - PAGE)
     a.mend()
