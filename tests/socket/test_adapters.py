@@ -2,14 +2,17 @@
 """The oddities of real adapters, as the stand-in imitates them. It warns of any misuse."""
 import errno
 import time
+from itertools import pairwise
 
 from lab import standin
 from lab.host import until
 from rds import (BACKENDS, CSWP, FADD, FENCE, INVALIDATE, KIB, MASKED_FADD, MIB, NOTIFY,
                  OTHER_ERROR, PAGE, REMOTE_ERROR, SILENT, SUCCESS, SYSCTL, USE_ONCE, WRITE, Socket,
                  connected, connection, counting, fresh_lane, has_struck, inject, needs, pair,
-                 parametrize, pool, raises, replace_device, within)
+                 parametrize, pool, raises, replace_device, sockaddr, tracing, within)
 from test_atomics import counter
+from test_malformed import GREETING, PORT, offer
+from test_rdma import FENCE_FLAG, READ_OPCODES, SEND_OPCODE
 from test_resets import DEAD_KEY, statuses, tear_down
 
 
@@ -31,6 +34,26 @@ def test_write_waits_for_a_fenced_read(a, b):
     a.mend()
     assert user.status() == (0, SUCCESS) and owner.receive().data == b"done"
     assert copy.holds(remote) and remote[-PAGE:].holds(source)
+
+
+@needs("cxgb4")
+def test_fence_is_left_to_a_send_with_an_older_peer(a, b):
+    """With version 2 the WRITE waits anyway. Both are queued until the peer's hello comes."""
+    b.undo.callback(replace_device, b, b.fabric)
+    replace_device(b, "siw")  # for the scripted peer
+    tos = fresh_lane()
+    user = Socket(a, tos=tos)
+    page, peer = user.buffer(PAGE), sockaddr(b.address, 9)
+    b.spawn(f"rds-peer connect {b.address} {a.address} {PORT} {offer(b.address, a.address, tos)} "
+            f"wait:2000 {' '.join(GREETING)} hangup")
+    until("it is accepted", lambda: connection(a, b, tos)["state"] == "up")
+    with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as hits:
+        user.rdma(DEAD_KEY, page, FENCE | NOTIFY, to=peer)
+        user.rdma(DEAD_KEY, page, WRITE, to=peer)
+        user.status()
+    posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
+    after_read = next(later for earlier, later in pairwise(posts) if earlier[0] in READ_OPCODES)
+    assert after_read == (SEND_OPCODE, FENCE_FLAG)
 
 
 @needs("cxgb4")
