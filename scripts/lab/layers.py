@@ -17,7 +17,7 @@ RESERVED = {
          r"|i_refcount|op_notif\w+|op_recverr|op_rdma_mr)\b"),
         ("base/ib_socket_layer.c",)),
     "a device's protocol or driver": (
-        r"\b(rdma_protocol_\w+|driver_id|ib_uses_virt_dma)\b",
+        r"\b(rdma_protocol_\w+|driver_id|node_desc|ib_uses_virt_dma)\b",
         # The others find a port's GID, and inject faults for tests.
         ("dev/ib_caps.c", "dev/ib_address.c", "dev/ib_verbs.c")),
     "a private field of the RDMA core": (r"\b(comp_wq)\b", ()),

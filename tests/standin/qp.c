@@ -9,7 +9,6 @@
 /* Of mlx5, whose largest request, a REG_MR, takes 160 bytes before the SGEs */
 #define WQE_SIZE(sges)	ALIGN(160 + 16 * (sges), 64)
 
-#define ATOMICS		(STANDIN_OP(ATOMIC_CMP_AND_SWP) | STANDIN_OP(ATOMIC_FETCH_AND_ADD))
 #define MASKED		(STANDIN_OP(MASKED_ATOMIC_CMP_AND_SWP) | \
 			 STANDIN_OP(MASKED_ATOMIC_FETCH_AND_ADD))
 #define READS		(STANDIN_OP(RDMA_READ) | STANDIN_OP(RDMA_READ_WITH_INV))

@@ -64,6 +64,7 @@ struct standin_personality {
 };
 
 #define STANDIN_OP(name)	BIT_ULL(IB_WR_##name)
+#define ATOMICS			(STANDIN_OP(ATOMIC_CMP_AND_SWP) | STANDIN_OP(ATOMIC_FETCH_AND_ADD))
 
 const struct standin_personality *standin_find_personality(const char *name);
 

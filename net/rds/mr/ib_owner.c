@@ -17,15 +17,13 @@
  * @hash_node: in owner_table
  * @node: in the list of all owners
  * @sk: the socket, held: older socket layers do not keep it alive for its regions
- * @regions: how many MRs it has; the owner goes with the last
- * @keys: how many of them are from each kind of pool
+ * @keys: how many MRs it has from each kind of pool; the owner goes with the last
  * @pages: what they pin
  */
 struct rds_ib_owner {
 	struct hlist_node hash_node;
 	struct list_head node;
 	struct sock *sk;
-	u32 regions;
 	u32 keys[RDS_IB_POOLS];
 	unsigned long pages;
 };
@@ -86,7 +84,6 @@ int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *p
 
 static void rds_ib_owner_count(struct rds_ib_owner *owner, const struct rds_ib_mr *mr, long sign)
 {
-	owner->regions += sign;
 	owner->keys[mr->pool->id] += sign;
 	owner->pages += sign * mr->owned_pages;
 	WRITE_ONCE(all_pages, all_pages + sign * mr->owned_pages);
@@ -141,7 +138,7 @@ void rds_ib_owner_release(struct rds_ib_mr *mr, enum rds_ib_mr_deadline deadline
 
 	spin_lock_bh(&owner_lock);
 	rds_ib_owner_count(owner, mr, -1);
-	last = !owner->regions;
+	last = !owner->keys[RDS_IB_POOL_8K] && !owner->keys[RDS_IB_POOL_1M];
 	if (last) {
 		hash_del(&owner->hash_node);
 		list_del(&owner->node);
