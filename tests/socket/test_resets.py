@@ -342,6 +342,31 @@ def test_lost_end_of_the_handshake_costs_no_reset(a, b):
     assert b.packets_dropped() and connection(b, a, tos)["last_failure"] == "none"
 
 
+@needs("cuts roce")
+def test_late_end_of_the_handshake_costs_no_reset(a, b):
+    """If the CM were told that the RTU is lost, it would not ask for another."""
+    tos = fresh_lane()
+    b.drop(RTU)
+    left, _ = connected(a, b, tos=tos)
+    lost = b.packets_dropped()
+    until("the CM has repeated its reply", lambda: b.packets_dropped() > lost)
+    b.mend()
+    time.sleep(6)  # the reply is repeated once more, and its RTU arrives
+    left.round_trip()
+    assert connection(b, a, tos)["last_drop"] == "none"
+
+
+@needs("cuts roce")
+def test_connection_that_lacks_the_end_of_its_handshake_can_be_reset(a, b):
+    b.drop(RTU)
+    left, right = connected(a, b, tos=fresh_lane())
+    for host in a, b:
+        host.reset_all()
+        with within(10, a, b):
+            left.round_trip()
+            right.round_trip()
+
+
 @needs("slow")
 def test_idle_peers_death_is_noticed(a, b):
     lanes = fresh_lane(), fresh_lane()

@@ -110,41 +110,76 @@ static void rds_ib_cm_adapt_deadline(struct rds_ib_cm_conn *cc)
 	cc->requested = false;
 }
 
-/* Return the jiffies that an attempt gets beyond its deadline, or 0. */
-static unsigned long rds_ib_cm_extension(struct rds_ib_cm_ep *cep)
+static void rds_ib_cm_note_up(struct rds_ib_cm_ep *cep)
+{
+	const struct sa_path_rec *route = cep->cm_id->route.path_rec;
+	struct rds_ib_endpoint *ep = &cep->base;
+	struct rds_ib_conn *ic = ep->conn;
+
+	rdma_read_gids(cep->cm_id, &ep->info.local_gid, &ep->info.peer_gid);
+	ep->info.qp_num = ep->qp->qp_num;
+	ep->info.service_level = route ? route->sl : 0;
+	rds_ib_monitor_note_up(cep);
+	WRITE_ONCE(ep->was_up, true);
+	rds_ib_cm_conn(ic)->requested = false;
+	WRITE_ONCE(rds_ib_cm_conn(ic)->doublings, 0);
+	rds_ib_storm_note_success(cep);
+	if (ep->fast_version)
+		rds_ib_count(connect_fast);
+	else
+		rds_ib_count(connect_stock);
+	trace_rds_ib_conn_up(ic->id, &ic->peer, ic->tos, ep->passive, ep->info.qp_num,
+			     ep->fast_version);
+}
+
+static bool rds_ib_cm_may_come_up(const struct rds_ib_endpoint *ep)
+{
+	return !rds_ib_endpoint_failed(ep) &&
+	       rds_ib_path_state(ep->conn->path) == RDS_CONN_CONNECTING;
+}
+
+/* cp_cm_lock keeps the listener from replacing an endpoint that has begun to receive. */
+static void rds_ib_cm_come_up(struct rds_ib_cm_ep *cep)
 {
 	struct rds_ib_endpoint *ep = &cep->base;
 
-	if (!rds_ib_is_within(cep->born, LONGEST_ATTEMPT))
-		return 0;
-	/*
-	 * If a frame has come, the peer is up and its RTU was lost, so the CM is told. That is not
-	 * done at the first frame: a disconnect just behind it leaves the CM repeating its reply.
-	 */
-	if (ep->passive && READ_ONCE(ep->frames) && !rds_ib_endpoint_failed(ep) &&
-	    !rdma_notify(cep->cm_id, IB_EVENT_COMM_EST))
-		return DEADLINE;
-	return rds_ib_storm_is_on() ? DEADLINE / 2 : 0;
+	lockdep_assert_held(&ep->conn->path->cp_cm_lock);
+	/* If it has failed meanwhile, it is torn down like any endpoint that was up. */
+	rds_ib_endpoint_set_state(ep, RDS_IB_EP_ESTABLISHED);
+	rds_ib_cm_note_up(cep);
+	rds_ib_tx_open(ep->tx, cep->peer_chunks);
+	rds_connect_path_complete(ep->conn->path, RDS_CONN_CONNECTING);
+}
+
+static void rds_ib_cm_miss_deadline(struct rds_ib_cm_ep *cep)
+{
+	struct rds_ib_endpoint *ep = &cep->base;
+
+	if (ep->passive && READ_ONCE(ep->frames) && rds_ib_cm_may_come_up(ep)) {
+		/*
+		 * A frame has come, so the peer is up and its RTU was lost. The CM repeats its
+		 * reply until it gets another. rdma_notify() would stop that, but if either side
+		 * disconnects just after that call, the id cannot be destroyed for a minute.
+		 */
+		rds_ib_cm_come_up(cep);
+	} else if (rds_ib_is_within(cep->born, LONGEST_ATTEMPT) && rds_ib_storm_is_on()) {
+		queue_delayed_work(rds_ib_wq, &cep->deadline, DEADLINE / 2);
+	} else {
+		rds_ib_cm_adapt_deadline(rds_ib_cm_conn(ep->conn));
+		rds_ib_count(connect_timeouts);
+		rds_ib_endpoint_fail(ep, RDS_IB_TIMED_OUT);
+	}
 }
 
 static void rds_ib_cm_deadline_worker(struct work_struct *work)
 {
 	struct rds_ib_cm_ep *cep = container_of(work, struct rds_ib_cm_ep, deadline.work);
-	struct rds_ib_conn *ic = cep->base.conn;
+	struct rds_conn_path *path = cep->base.conn->path;
 
-	mutex_lock(&ic->path->cp_cm_lock);
-	if (!cep->base.was_up) {
-		unsigned long extension = rds_ib_cm_extension(cep);
-
-		if (extension) {
-			queue_delayed_work(rds_ib_wq, &cep->deadline, extension);
-		} else {
-			rds_ib_cm_adapt_deadline(rds_ib_cm_conn(ic));
-			rds_ib_count(connect_timeouts);
-			rds_ib_endpoint_fail(&cep->base, RDS_IB_TIMED_OUT);
-		}
-	}
-	mutex_unlock(&ic->path->cp_cm_lock);
+	mutex_lock(&path->cp_cm_lock);
+	if (!cep->base.was_up)
+		rds_ib_cm_miss_deadline(cep);
+	mutex_unlock(&path->cp_cm_lock);
 }
 
 static void rds_ib_cm_start_deadline(struct rds_ib_cm_ep *cep)
@@ -378,28 +413,6 @@ static enum rds_ib_reason rds_ib_cm_take_accept(struct rds_ib_cm_ep *cep,
 	return rds_ib_rx_open(ep->rx) ? RDS_IB_NO_RESOURCES : RDS_IB_OK;
 }
 
-static void rds_ib_cm_note_up(struct rds_ib_cm_ep *cep)
-{
-	const struct sa_path_rec *route = cep->cm_id->route.path_rec;
-	struct rds_ib_endpoint *ep = &cep->base;
-	struct rds_ib_conn *ic = ep->conn;
-
-	rdma_read_gids(cep->cm_id, &ep->info.local_gid, &ep->info.peer_gid);
-	ep->info.qp_num = ep->qp->qp_num;
-	ep->info.service_level = route ? route->sl : 0;
-	rds_ib_monitor_note_up(cep);
-	WRITE_ONCE(ep->was_up, true);
-	rds_ib_cm_conn(ic)->requested = false;
-	WRITE_ONCE(rds_ib_cm_conn(ic)->doublings, 0);
-	rds_ib_storm_note_success(cep);
-	if (ep->fast_version)
-		rds_ib_count(connect_fast);
-	else
-		rds_ib_count(connect_stock);
-	trace_rds_ib_conn_up(ic->id, &ic->peer, ic->tos, ep->passive, ep->info.qp_num,
-			     ep->fast_version);
-}
-
 static enum rds_ib_reason rds_ib_cm_establish(struct rds_ib_cm_ep *cep,
 					      const struct rdma_cm_event *event)
 {
@@ -407,19 +420,17 @@ static enum rds_ib_reason rds_ib_cm_establish(struct rds_ib_cm_ep *cep,
 	struct rds_conn_path *path = ep->conn->path;
 	enum rds_ib_reason reason = RDS_IB_OK;
 
-	/* The lock keeps the listener from replacing an endpoint that has begun to receive. */
 	mutex_lock(&path->cp_cm_lock);
-	if (rds_ib_endpoint_failed(ep) || rds_ib_path_state(path) != RDS_CONN_CONNECTING)
+	/* An RTU that was lost and sent again may find the endpoint up already. */
+	if (ep->was_up)
+		goto unlock;
+	if (!rds_ib_cm_may_come_up(ep))
 		reason = RDS_IB_DISCONNECTED;
 	else if (!ep->passive)
 		reason = rds_ib_cm_take_accept(cep, &event->param.conn);
-	if (!reason) {
-		/* If it has failed meanwhile, it is torn down like any endpoint that was up. */
-		rds_ib_endpoint_set_state(ep, RDS_IB_EP_ESTABLISHED);
-		rds_ib_cm_note_up(cep);
-		rds_ib_tx_open(ep->tx, cep->peer_chunks);
-		rds_connect_path_complete(path, RDS_CONN_CONNECTING);
-	}
+	if (!reason)
+		rds_ib_cm_come_up(cep);
+unlock:
 	mutex_unlock(&path->cp_cm_lock);
 	return reason;
 }
