@@ -31,7 +31,8 @@ installed_manual := $(DESTDIR)$(PREFIX)/share/man/man1/rds-bench.1
 PYTHON := cd scripts && /usr/bin/python3 -B
 LAB := $(PYTHON) -m lab
 
-LAB_TARGETS := demo check test test-all test-builds foreign-faults bench bench-wide soak fuzz shell lint
+LAB_TARGETS := demo check test test-all test-builds foreign-faults bench bench-wide cost soak fuzz \
+	shell lint
 
 .PHONY: module check-kdir rds-bench install install-module install-bench uninstall deb clean
 .PHONY: $(LAB_TARGETS)

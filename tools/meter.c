@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "meter.h"
 #include "util.h"
@@ -62,17 +63,26 @@ static struct mark mark_now(void)
 	return (struct mark) { .ns = clock_ns(), .ops = meter.ops };
 }
 
+/* The calls of prctl() let a tracer see where the measured interval begins and ends. */
+static void begin_interval(void)
+{
+	prctl(PR_TASK_PERF_EVENTS_ENABLE);
+	meter.from = mark_now();
+}
+
 void meter_start(const struct params *p, bool time_all)
 {
 	watchdog_stage("running");
 	meter.period = time_all ? 1 : SAMPLE_PERIOD;
 	meter.run_ns = p->run_ms * NS_PER_MS;
-	meter.from = mark_now();
-	if (p->count)
-		return;
-	meter.warming = p->warmup_ms;
-	meter.deadline = meter.from.ns +
-			 (meter.warming ? p->warmup_ms : p->run_ms) * NS_PER_MS;
+	meter.warming = p->warmup_ms && !p->count;
+	if (meter.warming)
+		meter.from = mark_now();
+	else
+		begin_interval();
+	if (!p->count)
+		meter.deadline = meter.from.ns +
+				 (meter.warming ? p->warmup_ms : p->run_ms) * NS_PER_MS;
 }
 
 static void end_warmup(void)
@@ -80,7 +90,7 @@ static void end_warmup(void)
 	memset(histogram, 0, sizeof(histogram));
 	samples = 0;
 	meter.warming = false;
-	meter.from = mark_now();
+	begin_interval();
 	meter.deadline = meter.from.ns + meter.run_ns;
 }
 
@@ -91,6 +101,7 @@ void meter_stop(void)
 	meter.stopped = true;
 	meter.deadline = NEVER;
 	meter.to = mark_now();
+	prctl(PR_TASK_PERF_EVENTS_DISABLE);
 	watchdog_stage("draining");
 }
 

@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-# The lab's programs, of which all but tsc-khz run in its guests. O= is where they go.
+# The lab's programs, of which all but tsc-khz and meter.so run in its guests. O= is where they go.
 top := ../..
 CFLAGS := -O2 -Werror
 
 .PHONY: all shipped
-all: shipped $(O)/agent $(O)/rds-peer $(O)/tsc-khz
+all: shipped $(O)/agent $(O)/rds-peer $(O)/tsc-khz $(O)/meter.so
 
 include $(top)/scripts/user-space.mk
 
@@ -21,3 +21,6 @@ $(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch]) | check-compiler
 
 $(O)/tsc-khz: tsc_khz.c | check-compiler
 	$(CC) $(USER_CFLAGS) $(CFLAGS) -o $@ $<
+
+$(O)/meter.so: meter_plugin.c | check-compiler
+	$(CC) $(USER_CFLAGS) $(CFLAGS) -shared -fPIC -o $@ $<

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
-from . import bench, cluster, fuzz, kernels, lint, soak, standin
+from . import bench, cluster, cost, fuzz, kernels, lint, soak, standin
 from .system import ROOT, LabError, install
 
 # tests/conftest.py gives each its cases.
@@ -64,6 +64,13 @@ def parse() -> argparse.Namespace:
         command.add_argument("--boots", type=int, default=3, choices=range(1, 100), metavar="N")
         command.add_argument("--seconds", type=float, default=seconds, help="of each run")
         command.set_defaults(action=sweep)
+
+    command = commands.add_parser("cost")
+    command.add_argument("words", nargs="*", help="run the workloads whose titles have one")
+    command.add_argument("--kernel", choices=("6.12", "newest"), default=cost.KERNEL)
+    command.add_argument("--profile", type=int, default=0, metavar="N",
+                         help="print the N functions in which ours spends most")
+    command.set_defaults(action=cost.run)
 
     for name, exercise, seconds in (("soak", soak.run, 1800), ("fuzz", fuzz.run, 300)):
         command = commands.add_parser(name)

@@ -19,7 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
-constexpr size_t MAX_DATA = 8 << 20;
+constexpr size_t MAX_DATA = 32 << 20;
 constexpr size_t SCRATCH = 8 << 20;
 constexpr size_t CALL_WORDS = 7;
 

@@ -30,29 +30,33 @@ BOUNCE = "swiotlb=65536,force"
 # The newest soft-RoCE can deadlock on packets from a page pool: see docs/limits.md. With these
 # options virtio-net uses none, as it never does on Linux 6.
 NO_PAGE_POOL = ",mrg_rxbuf=off,host_mtu=9000"
+# Under the meter each instruction takes a nanosecond, and no time passes in between.
+METERED = ("-icount", "shift=0,sleep=off")
+METERED_KHZ = 1000000
 
 _started = itertools.count(1)
 
 
 @cache
-def _arch_command_line(arch: str) -> str:
+def _arch_command_line(arch: str, metered: bool) -> str:
     if arch == "arm64":
         return "console=ttyAMA0"
     # acpi=noirq skips the routing of PCI interrupts, which takes the debug kernel 20 s.
     # A guest that is held up while it calibrates its clock can get it wrong many times over.
-    return ("console=ttyS0 acpi=noirq no_timer_check tsc=reliable "
-            f"tsc_early_khz={int(output([image.BUILD / 'programs/tsc-khz']))}")
+    khz = METERED_KHZ if metered else int(output([image.BUILD / "programs/tsc-khz"]))
+    return f"console=ttyS0 acpi=noirq no_timer_check tsc=reliable tsc_early_khz={khz}"
 
 
-def _emulator(arch: str) -> list[str]:
+def _emulator(arch: str, plugin: str) -> list[str]:
     if arch == "arm64":
         return ["qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a57"]
     # A /dev/kvm that opens may still be unable to run a guest.
-    if (os.access("/dev/kvm", os.R_OK | os.W_OK)
+    if (not plugin and os.access("/dev/kvm", os.R_OK | os.W_OK)
             and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())):
         return ["qemu-system-x86_64", "-accel", "kvm", "-cpu", "host"]
     # With cmpxchg16b, a guest has double-faulted in the slab allocator on corrupt EFLAGS.
-    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,-cx16"]
+    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,-cx16",
+            *((*METERED, "-plugin", plugin) if plugin else ())]
 
 
 def _network(index: int, cables: list[socket.socket], cards: int, options: str) -> list[str]:
@@ -79,19 +83,20 @@ def _serial_ports(channels: Sequence[socket.socket]) -> list[str]:
 
 
 def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kmemleak: bool,
-           cables: list[socket.socket], console: bool) -> tuple[Host, "subprocess.Popen[bytes]"]:
+           cables: list[socket.socket], console: bool,
+           plugin: str) -> tuple[Host, "subprocess.Popen[bytes]"]:
     ours, theirs = zip(*(socket.socketpair() for _ in range(AGENTS)), strict=True)
     arch = kernels.get(kernel).arch
-    options = f"{KMEMLEAK[kmemleak]} {BOUNCE}" if kernel == "debug" else ""
+    options = f"{KMEMLEAK[kmemleak]} {BOUNCE}" if kernel == "debug" else "nokaslr" * bool(plugin)
     log = LOGS / f"{os.getpid()}.{next(_started)}-{'abc'[index]}-{kernel}.log"
     log.write_text("")
     terminal = f"stdio,signal=off,logfile={log}" if console else f"file,path={log}"
     # setpriv: the VM dies with this process, however that ends.
     command: list[str | Path] = [
-        "setpriv", "--pdeathsig", "KILL", *_emulator(arch), "-nodefaults",
+        "setpriv", "--pdeathsig", "KILL", *_emulator(arch, plugin), "-nodefaults",
         "-display", "none", "-m", "1024", "-smp", str(cpus),
         "-kernel", kernels.get(kernel).image, "-initrd", image.initramfs(kernel),
-        "-append", f"{_arch_command_line(arch)} {COMMAND_LINE} {options}",
+        "-append", f"{_arch_command_line(arch, bool(plugin))} {COMMAND_LINE} {options}",
         "-chardev", f"{terminal},id=console", "-serial", "chardev:console",
         *_serial_ports(theirs),
         *_network(index, cables, cards, "" if kernel in kernels.LINUX_6 else NO_PAGE_POOL)]
@@ -107,11 +112,12 @@ def _start(stack: ExitStack, index: int, kernel: str, cpus: int, cards: int, kme
 
 @contextmanager
 def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
-         console: bool = False, kmemleak: int = 3) -> Iterator[list[Host]]:
+         console: bool = False, kmemleak: int = 3, plugin: str = "") -> Iterator[list[Host]]:
     """Boot up to three hosts on the named kernels, with no RDMA device or transport yet.
 
     The first so many have kmemleak, if theirs is the debug kernel. It doubles their cost.
     With console, the first has this terminal, and the block's end waits for it to power off.
+    With a plugin for QEMU, the clocks count instructions.
     """
     if len(names) > 3:
         raise LabError("the lab has at most three hosts")
@@ -124,7 +130,7 @@ def boot(names: Sequence[str], cpus: int = 1, mtu: int = 9000, cards: int = 1,
     with ExitStack() as stack:
         hosts, processes = zip(*(
             _start(stack, i, name, cpus, cards, name == "debug" and i < kmemleak, cables[i],
-                   console and not i)
+                   console and not i, plugin)
             for i, name in enumerate(names)), strict=True)
         try:
             with ThreadPoolExecutor() as pool:

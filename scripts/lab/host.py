@@ -159,14 +159,22 @@ class Host:
         return f"{self.provider}0"
 
     def add_device(self, fabric: str) -> None:
-        """fabric is a provider or, on the debug kernel, one of the stand-in's personalities."""
+        """fabric is a provider, or one of the stand-in's personalities.
+
+        A packaged kernel takes only a personality on rxe, and only as its first device.
+        """
         self.fabric, personality = fabric, standin.personality(fabric)
         if fabric == "siw" and self.kernel == "6.12":  # Debian's kernels lack it.
             siw = kernels.built_apart(kernels.get(self.kernel), "siw")
             self.shell.write("/tmp/siw.ko", siw.read_bytes())
             self.run("test -d /sys/module/siw || "
                      "{ /sbin/modprobe libcrc32c && insmod /tmp/siw.ko; }")
-        if self.kernel == "debug":
+        if personality and self.kernel != "debug":
+            for module in standin.modules(kernels.get(self.kernel), "rxe"):
+                self.shell.write(f"/tmp/{module.name}", module.read_bytes())
+            self.run("/sbin/modprobe -a ip6_udp_tunnel udp_tunnel && "
+                     "insmod /tmp/rdma_standin.ko && insmod /tmp/rdma_rxe.ko")
+        if personality or self.kernel == "debug":
             self.shell.write(f"{standin.PARAMETERS}/personality", personality or "none")
             self.shell.write(f"{standin.PARAMETERS}/bounce", int(self.bounces))
             # An adapter gives up a connect within seconds, and Linux's TCP after two minutes.

@@ -107,7 +107,7 @@ def _add_programs(kernel: Kernel, root: Path) -> None:
 def _updates(kernel: Kernel) -> list[Path]:
     """Return the modules that take the place of the kernel's own, or join them."""
     if kernel.name == "debug":
-        return standin.modules(kernel, BUILD / kernel.release / "standin")
+        return standin.modules(kernel, "rxe", "siw")
     # Its own rxe would crash a test now and then: see docs/limits.md.
     return [kernels.built_apart(kernel, "rxe")] if kernel.name == "older" else []
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The stand-in adapter: tests/standin, and the rxe and siw that are built with its shim."""
 import shutil
+from functools import cache
 from pathlib import Path
 
 from . import kernels
@@ -24,11 +25,14 @@ def provider(fabric: str) -> str:
     return PROVIDERS.get(personality(fabric), fabric)
 
 
-def modules(kernel: Kernel, folder: Path) -> list[Path]:
-    """Build the stand-in in that folder, and return it with the two providers."""
+@cache
+def modules(kernel: Kernel, *providers: str) -> list[Path]:
+    """Build the stand-in, and return it with those providers."""
+    folder = ROOT / "build" / kernel.release / "standin"
     shutil.copytree(SOURCE, folder, dirs_exist_ok=True)
     step("building the stand-in",
-         kernel.make("-C", kernel.build, f"M={folder}", "W=1", "KCFLAGS=-Werror"))
+         kernel.make("-C", kernel.build, f"M={folder}", "W=1", "cmd_checkdoc=",
+                     "KCFLAGS=-Werror"))
     return [folder / "rdma_standin.ko",
             *(kernels.built_apart(kernel, name, shim=SOURCE / "shim.h",
-                                  symbols=folder / "Module.symvers") for name in ("rxe", "siw"))]
+                                  symbols=folder / "Module.symvers") for name in providers)]

@@ -37,6 +37,26 @@ class Machines:
     mtu: int = 9000
 
 
+def choose(among: list[Workload], words: list[str]) -> list[Workload]:
+    return [each for each in among if not words or any(word in each.title for word in words)]
+
+
+COSTS = [
+    Workload("Request and reply, 64 B, 1 in flight", "rpc --size 64", 1.05),
+    Workload("Request 8 KiB, reply 256 B, 1 in flight", "rpc --size 8K --reply 256", 1.05),
+    Workload("Register and WRITE, 8 KiB, 1 in flight", "write", 1.2),
+    Workload("Register, WRITE, invalidate, 8 KiB, 1 in flight", "write --free invalidate", 1.1),
+    Workload("Request and reply, 64 B, 4 in flight", "rpc --size 64 --depth 4", 1.15),
+    Workload("Request and reply, 200 B, 32 in flight", "rpc --size 200 --depth 32", 1.15),
+    Workload("Stream, 80 B", "stream --size 80", 1.1),
+    Workload("Stream, 900 B", "stream --size 900", 1.1),
+    Workload("Stream, 8 KiB", "stream --size 8K", 1.1),
+    Workload("Stream, 50,000 B", "stream --size 50000", 1.15),
+    Workload("Register and WRITE, 8 KiB, 24 in flight", "write --depth 24", 1.5),
+    Workload("Register and READ, 8 KiB, 24 in flight", "read --depth 24", 1.5),
+    Workload("Register, WRITE, free, 8 KiB, 24 in flight", "write --depth 24 --free lazy", 1.5),
+]
+
 STREAM_64 = Workload("Stream, 64 B", "stream --size 64", 3)
 STREAM_8K = Workload("Stream, 8 KiB", "stream --size 8K", 1.6)
 STREAM_1M = Workload("Stream, 1 MiB", "stream --size 1M", 1.6)
