@@ -55,16 +55,22 @@ def _emulator(arch: str, plugin: str) -> list[str]:
             and re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())):
         return ["qemu-system-x86_64", "-accel", "kvm", "-cpu", "host"]
     # With cmpxchg16b, a guest has double-faulted in the slab allocator on corrupt EFLAGS.
-    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,-cx16",
+    # Without rdrand it lacks entropy, and each new slab costs it a cryptographic hash.
+    return ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem,-cx16,+rdrand",
             *((*METERED, "-plugin", plugin) if plugin else ())]
 
 
 def _network(index: int, cables: list[socket.socket], cards: int, options: str) -> list[str]:
-    """One card takes one cable directly. Anything else is joined by a hub in the host."""
+    """One card takes one cable directly, and more are joined by a hub in the host.
+
+    The card of a lone host leads nowhere.
+    """
     ends = [f"stream,id=cable{n},server=off,addr.type=fd,addr.str={cable.fileno()}"
             for n, cable in enumerate(cables)]
     ports = ["cable0"]
-    if (len(cables), cards) != (1, 1):
+    if not cables:
+        ends = ["user,id=cable0,restrict=on,ipv6=off"]
+    elif (len(cables), cards) != (1, 1):
         ports = [f"card{n}" for n in range(cards)]
         ends += [f"hubport,id=hub{n},hubid=0,netdev=cable{n}" for n in range(len(cables))]
         ends += [f"hubport,id={port},hubid=0" for port in ports]

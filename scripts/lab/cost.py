@@ -15,8 +15,10 @@ KERNEL = "6.12"
 FABRICS = {"rxe": "soft-RoCE", "mlx5-direct": "the mlx5 stand-in"}
 SIDES = ("ours", "stock")
 SERVER = "192.0.2.10"
-# In the guest's seconds, of a thousand million instructions each. Pools fill in the warm-up.
-LENGTH = "--warmup 0.1 --seconds 0.15"
+# In the guest's seconds, of a thousand million instructions each
+LENGTH = "--warmup 0.05 --seconds 0.1"
+# After this many, both transports' pools have stopped growing.
+PRIMING_KEYS = 6000
 # Each is the calls of some functions, by some owners.
 EVENTS = {
     "Posts": (r"rxe_post_(send|recv)", tuple(Owner)),
@@ -52,11 +54,12 @@ def start(bench: Meter, fabric: str, side: str) -> None:
     host.load(side)
     bench.learn_symbols()
     host.spawn(f"rds-bench serve --local {SERVER}")
+    measure(bench, f"write --depth 24 --count {PRIMING_KEYS}", length="")
 
 
-def measure(bench: Meter, arguments: str) -> Cost:
+def measure(bench: Meter, arguments: str, length: str = LENGTH) -> Cost:
     printed = bench.host.run(f"rds-bench {arguments} --local {bench.host.address} --peer {SERVER} "
-                             f"--json {LENGTH}")
+                             f"--json {length}")
     return Cost(bench.take_reading(), json.loads(printed)["ops"])
 
 

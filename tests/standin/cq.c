@@ -88,7 +88,7 @@ static bool standin_poll_one(struct ib_cq *ib, struct ib_wc *wc)
 				return true;
 		if (standin_of(ib->device)->real.poll_cq(ib, 1, wc) != 1)
 			return false;
-		if (wc->wr_id & BIT_ULL(63))
+		if (wc->wr_id >> 62 != STANDIN_SERIAL_TAG >> 30)
 			return true;
 		list_for_each_entry(qp, &cq->qps, node)
 			if (qp->serial == upper_32_bits(wc->wr_id))

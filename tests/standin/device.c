@@ -27,6 +27,13 @@ static bool no_loopback;
 module_param(no_loopback, bool, 0644);
 MODULE_PARM_DESC(no_loopback, "A QP cannot be connected to itself");
 
+static unsigned short speed;
+module_param(speed, ushort, 0644);
+MODULE_PARM_DESC(speed, "A port has four lanes of this enum ib_port_speed, unless it is 0");
+
+/* An adapter has a completion vector for each CPU, and its hosts have at least so many. */
+#define VECTORS	8
+
 /* Addresses do not say which device they are for, so a host's devices are all wrapped or none. */
 static bool active;
 
@@ -74,6 +81,17 @@ static int standin_query_device(struct ib_device *ib, struct ib_device_attr *att
 	attr->atomic_cap = is->atomics ? IB_ATOMIC_HCA : IB_ATOMIC_NONE;
 	if (standin_has(dev, STANDIN_CLAIMS_MASKED_ATOMICS))
 		attr->masked_atomic_cap = attr->atomic_cap;
+	return ret;
+}
+
+static int standin_query_port(struct ib_device *ib, u32 port, struct ib_port_attr *attr)
+{
+	int ret = standin_of(ib)->real.query_port(ib, port, attr);
+
+	if (speed) {
+		attr->active_speed = speed;
+		attr->active_width = IB_WIDTH_4X;
+	}
 	return ret;
 }
 
@@ -126,7 +144,9 @@ int standin_register_device(struct ib_device *ib, const char *name)
 		return -ENOMEM;
 	dev->real = ib->ops;
 	ib->dma_device = &dev->dma.dev;
+	ib->num_comp_vectors = VECTORS;
 	ib->ops.query_device = standin_query_device;
+	ib->ops.query_port = standin_query_port;
 	ib->ops.dealloc_driver = standin_dealloc_driver;
 	standin_wrap_connect(&ib->ops);
 	standin_wrap_cq(&ib->ops);

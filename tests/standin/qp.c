@@ -61,7 +61,7 @@ static int standin_create_qp(struct ib_qp *ib, struct ib_qp_init_attr *attr, str
 	qp->ib = ib;
 	qp->cap = attr->cap;
 	qp->depth = attr->cap.max_send_wr;
-	qp->serial = atomic_inc_return(&serials) & S32_MAX;
+	qp->serial = STANDIN_SERIAL_TAG | atomic_inc_return(&serials) % STANDIN_SERIAL_TAG;
 	qp->handler = ib->event_handler;
 	INIT_DELAYED_WORK(&qp->event_work, standin_event_worker);
 	qp->slots = kvcalloc(roundup_pow_of_two(qp->depth), sizeof(*qp->slots), GFP_KERNEL);

@@ -161,7 +161,10 @@ static inline struct standin_slot *standin_slot(struct standin_qp *qp, u32 count
 	return &qp->slots[count & (roundup_pow_of_two(qp->depth) - 1)];
 }
 
-/* The software device gets this as a send's wr_id. No kernel pointer has its top bit clear. */
+/* The top bits of each serial are these, which no kernel pointer or index has in a wr_id. */
+#define STANDIN_SERIAL_TAG	0x40000000U
+
+/* The software device gets this as a send's wr_id. */
 static inline u64 standin_wr_id(const struct standin_qp *qp, u32 count)
 {
 	return (u64)qp->serial << 32 | count;
