@@ -211,16 +211,19 @@ static int standin_post_send(struct ib_qp *ib, const struct ib_send_wr *wr,
 			     const struct ib_send_wr **bad)
 {
 	struct standin_qp *qp = standin_qp(ib);
-	int ret = 0;
 
 	if (!qp->slots)
 		return standin_of(ib->device)->real.post_send(ib, wr, bad);
 	guard(spinlock_irqsave)(&standin_cq(ib->send_cq)->lock);
-	for (; wr && !ret; wr = wr->next) {
-		ret = standin_check_send(qp, wr) ?: standin_post_one(qp, wr);
-		*bad = wr;
+	for (; wr; wr = wr->next) {
+		int ret = standin_check_send(qp, wr) ?: standin_post_one(qp, wr);
+
+		if (ret) {
+			*bad = wr;
+			return ret;
+		}
 	}
-	return ret;
+	return 0;
 }
 
 static int standin_post_recv(struct ib_qp *ib, const struct ib_recv_wr *first,
@@ -229,9 +232,12 @@ static int standin_post_recv(struct ib_qp *ib, const struct ib_recv_wr *first,
 	struct standin_device *dev = standin_of(ib->device);
 	struct standin_qp *qp = standin_qp(ib);
 
-	for (*bad = first; qp->slots && *bad; *bad = (*bad)->next)
-		if (standin_breaks(dev, (*bad)->num_sge > qp->cap.max_recv_sge, "takes fewer SGEs"))
+	for (const struct ib_recv_wr *wr = first; qp->slots && wr; wr = wr->next) {
+		if (standin_breaks(dev, wr->num_sge > qp->cap.max_recv_sge, "takes fewer SGEs")) {
+			*bad = first;
 			return -EINVAL;
+		}
+	}
 	return dev->real.post_recv(ib, first, bad);
 }
 
