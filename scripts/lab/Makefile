@@ -22,5 +22,5 @@ $(O)/rds-peer: $(wildcard $(top)/tests/socket/peer*.[ch]) | check-compiler
 $(O)/tsc-khz: tsc_khz.c | check-compiler
 	$(CC) $(USER_CFLAGS) $(CFLAGS) -o $@ $<
 
-$(O)/meter.so: meter_plugin.c | check-compiler
+$(O)/meter.so: meter_plugin.c qemu_plugin.h | check-compiler
 	$(CC) $(USER_CFLAGS) $(CFLAGS) -shared -fPIC -o $@ $<

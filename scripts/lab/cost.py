@@ -76,7 +76,8 @@ def _measure_all(kernel: str, fabric: str, side: str, chosen: list[Workload]) ->
 def _print_costs(device: str, rows: list[tuple[Workload, Cost, Cost]]) -> None:
     def summary(workload: Workload, ours: Cost, stock: Cost) -> list[str]:
         ratio = stock.instructions(*HOST) / ours.instructions(*HOST)
-        return [workload.title, *(report.number(cost.instructions(*HOST)) for cost in (ours, stock)),
+        return [workload.title,
+                *(report.number(cost.instructions(*HOST)) for cost in (ours, stock)),
                 *report.judge(ratio, workload.target)]
     report.table(f"Host instructions per operation on {device}",
                  ("Workload", "Ours", "Stock", "Stock / ours", "Target", "Met"),

@@ -25,6 +25,8 @@ class Owner(IntEnum):
 HOST = (Owner.PROGRAM, Owner.SOCKET_LAYER, Owner.TRANSPORT)
 MODULES = {"rds": Owner.SOCKET_LAYER, "rds_rdma": Owner.TRANSPORT, "rdma_rxe": Owner.DEVICE,
            "rdma_standin": Owner.DEVICE}
+# Only soft-RoCE calls this, and it is long enough for an interrupt to return into it.
+CHECKSUM = "crc32_body"
 # rds-bench calls these at the start and the end of the interval that it measures.
 MARKS = ("perf_event_task_enable", "perf_event_task_disable")
 
@@ -60,6 +62,9 @@ class Meter:
             if text := [symbol[0] for symbol in symbols if symbol[2] == module]:
                 # A module's text has whole pages to itself.
                 words += [text[0], (text[-1] | mmap.PAGESIZE - 1) + 1 - text[0], owner]
+        if CHECKSUM in self._names:
+            start, end = self._addresses[self._names.index(CHECKSUM):][:2]
+            words += [start, end - start, Owner.DEVICE]
         self._shared[:HEAD.size] = struct.pack(f"{len(words)}Q", *words).ljust(HEAD.size, b"\0")
 
     def take_reading(self) -> Reading:

@@ -14,14 +14,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Debian has no header for QEMU's plugins. This is what is used of version 1 of the interface. */
-struct qemu_plugin_tb;
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id,
-					   void (*translated)(uint64_t, struct qemu_plugin_tb *));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *tb,
-					  void (*run)(unsigned int, void *), int flags, void *data);
-uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb *tb);
-size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *tb);
+#include "qemu_plugin.h"
+
 int qemu_plugin_version = 1;
 
 /* meter.py has the same three numbers, and the same layout. */
@@ -29,7 +23,7 @@ constexpr size_t OWNERS = 4;
 constexpr size_t RANGES = 8;
 constexpr size_t BLOCKS = 1 << 20;
 
-constexpr uint64_t PROGRAM = 0;
+enum { PROGRAM };
 
 struct block {
 	uint64_t address;
