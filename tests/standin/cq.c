@@ -9,6 +9,19 @@
  */
 #include "standin.h"
 
+static void standin_interrupt(struct irq_work *work)
+{
+	struct standin_cq *cq = container_of(work, struct standin_cq, interrupt);
+
+	cq->handler(cq->ib, cq->ib->cq_context);
+}
+
+/* An adapter calls a CQ's handler from an interrupt, and a software device from a thread. */
+static void standin_raise_interrupt(struct ib_cq *ib, void *context)
+{
+	irq_work_queue(&standin_cq(ib)->interrupt);
+}
+
 static int standin_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 			     struct uverbs_attr_bundle *attrs)
 {
@@ -17,7 +30,18 @@ static int standin_create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *att
 	might_sleep();
 	spin_lock_init(&cq->lock);
 	INIT_LIST_HEAD(&cq->qps);
+	init_irq_work(&cq->interrupt, standin_interrupt);
+	cq->ib = ib;
+	cq->handler = ib->comp_handler;
+	if (cq->handler && !ib->uobject)
+		ib->comp_handler = standin_raise_interrupt;
 	return standin_of(ib->device)->real.create_cq(ib, attr, attrs);
+}
+
+static int standin_destroy_cq(struct ib_cq *ib, struct ib_udata *udata)
+{
+	irq_work_sync(&standin_cq(ib)->interrupt);
+	return standin_of(ib->device)->real.destroy_cq(ib, udata);
 }
 
 static void standin_flush_slot(struct standin_qp *qp, struct standin_slot *slot)
@@ -110,5 +134,6 @@ void standin_wrap_cq(struct ib_device_ops *ops)
 {
 	ops->size_ib_cq += sizeof(struct standin_cq);
 	ops->create_cq = standin_create_cq;
+	ops->destroy_cq = standin_destroy_cq;
 	ops->poll_cq = standin_poll_cq;
 }

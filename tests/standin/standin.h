@@ -10,6 +10,7 @@
 #define _STANDIN_H
 
 #include <linux/platform_device.h>
+#include <linux/irq_work.h>
 #include <rdma/ib_verbs.h>
 
 /* personalities.c says which function of which driver each of these comes from. */
@@ -108,6 +109,9 @@ struct standin_slot {
 struct standin_cq {
 	spinlock_t lock;	/* guards the list, and the send queues of its QPs */
 	struct list_head qps;
+	struct ib_cq *ib;
+	ib_comp_handler handler;
+	struct irq_work interrupt;
 };
 
 /**
