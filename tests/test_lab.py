@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from lab import report
 from lab.setups import Scope, selects
 from lab.system import ROOT
 
@@ -35,3 +36,13 @@ def test_make_test_runs_every_case():
 ])
 def test_pattern(pattern, least, chosen):
     assert selects([pattern], Scope.TEST, "6.12/keys/exact_bounds.frmr", least) == chosen
+
+
+@pytest.mark.parametrize(("count", "interval"),
+                         [(5, "-"), (6, "1.00 to 6.00"), (18, "5.00 to 14.00")])
+def test_confidence_interval_of_a_median(count, interval):
+    assert report.interval(list(range(count, 0, -1))) == interval
+
+
+def test_target_is_met_only_if_it_is_reached():
+    assert [report.judge(ratio, 1)[-1] for ratio in (0.999, 1)] == ["NO", "yes"]

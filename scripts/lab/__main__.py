@@ -58,11 +58,11 @@ def parse() -> argparse.Namespace:
         command.add_argument("words", nargs="*", help="parts of SETUP/SUITE/CASE; * is a wildcard")
         command.set_defaults(action=partial(test, choice))
 
-    for name, sweep, seconds in (("bench", bench.table, 0.6), ("bench-wide", bench.wide, 0.3)):
+    for name, sweep, seconds in (("bench", bench.table, 0.3), ("bench-wide", bench.wide, 0.2)):
         command = commands.add_parser(name)
         command.add_argument("words", nargs="*", help="run the workloads whose titles have one")
         command.add_argument("--boots", type=int, default=3, choices=range(1, 100), metavar="N")
-        command.add_argument("--seconds", type=float, default=seconds, help="of each run")
+        command.add_argument("--seconds", type=float, default=seconds, help="of each turn")
         command.set_defaults(action=sweep)
 
     command = commands.add_parser("cost")

@@ -1,26 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
 """The demo and the benchmarks: ours beside stock, in turns, printed as Markdown tables."""
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import product
-from math import isnan
 from statistics import median
 
-from . import chart, cluster, image, kernels, measure, workloads
+from . import chart, cluster, image, kernels, measure, report, workloads
 from .host import Host
 from .measure import Figures
+from .report import number
 from .system import say
 from .workloads import Machines, Workload
 
 DEFAULT = Machines("")
 # The speed of a shared machine drifts within seconds, so the sides alternate faster than that.
-TURNS = 3
+TURNS = 6
 WORK = ("work requests", "posts", "completions", "packets", "sleeps", "sleeps in registration")
 
 
 class Samples(defaultdict[tuple[Workload, str], list[Figures]]):
-    """The figures of each workload, one set for each boot, by what the client ran"""
+    """The figures of each workload, one set for each turn, by what the client ran"""
 
     def __init__(self) -> None:
         super().__init__(list)
@@ -28,26 +26,13 @@ class Samples(defaultdict[tuple[Workload, str], list[Figures]]):
     def median(self, workload: Workload, side: str, figure: str = "ops_per_s") -> float:
         return median([run[figure] for run in self[workload, side]] or [float("nan")])
 
-    def spread(self, workload: Workload, figure: str = "ops_per_s") -> float:
-        """The range of the runs over their median, for the side where that is larger"""
-        sides = [[run[figure] for run in self[workload, side]] for side in ("ours", "stock")]
-        return max((max(runs) - min(runs)) / median(runs) for runs in sides if runs)
+    def ratios(self, workload: Workload, figure: str = "ops_per_s") -> list[float]:
+        """By how much each of our turns beat the turn of stock's that was next to it"""
+        return [(ours[figure] / stock[figure]) ** (-1 if workload.beside else 1) for ours, stock
+                in zip(self[workload, "ours"], self[workload, "stock"], strict=False)]
 
-    def ratio(self, workload: Workload) -> float:
-        return self.median(workload, "ours") / self.median(workload, "stock")
-
-
-def _number(value: float, digits: int = 0) -> str:
-    return "-" if isnan(value) else f"{value:,.{digits}f}"
-
-
-def _print_table(title: str, heads: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    cells = [list(row) for row in (heads, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    print(f"\n{title}\n")
-    for row in cells:
-        print("| " + " | ".join(map(str.ljust, row, widths)) + " |")
+    def ratio(self, workload: Workload, figure: str = "ops_per_s") -> float:
+        return median(self.ratios(workload, figure) or [float("nan")])
 
 
 def _phases(chosen: list[Workload]) -> list[tuple[str, str, list[Workload]]]:
@@ -66,14 +51,10 @@ def _time(hosts: list[Host], samples: Samples, side: str, chosen: list[Workload]
 
 def _alternate(workload: Workload, sides: dict[str, list[Host]], samples: Samples,
                seconds: float) -> None:
-    """Add one sample for each side: the medians of its turns."""
     turns = TURNS if workload.takes_turns else 1
-    runs = Samples()
-    for _, (side, hosts) in product(range(turns), sides.items()):
-        _time(hosts, runs, side, [workload], seconds * TURNS / turns)
-    for side in sides:
-        samples[workload, side].append({figure: runs.median(workload, side, figure)
-                                        for figure in workload.figures})
+    for turn in range(turns):
+        for side, hosts in list(sides.items())[::-1 if turn % 2 else 1]:
+            _time(hosts, samples, side, [workload], seconds * TURNS / turns)
 
 
 def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: float) -> Samples:
@@ -93,22 +74,13 @@ def _compare(machines: Machines, chosen: list[Workload], boots: int, seconds: fl
     return samples
 
 
-def _verdict(ratio: float, target: float, spread: float) -> str:
-    """Where the target is only to be no slower, a loss within the spread is none."""
-    return "-" if isnan(ratio) else "yes" if ratio >= target - spread * (target == 1) else "NO"
-
-
 def _print_rates(title: str, chosen: list[Workload], samples: Samples) -> None:
-    rows = []
-    for each in chosen:
-        for figure in each.figures:
-            ours, stock = (samples.median(each, side, figure) for side in ("ours", "stock"))
-            ratio = stock / ours if each.beside else ours / stock
-            spread = samples.spread(each, figure)
-            rows.append([each.title + f", {figure[:3]} in µs" * bool(each.beside), _number(ours),
-                         _number(stock), _number(ratio, 2), f"{spread:.0%}", f"{each.target:g}",
-                         _verdict(ratio, each.target, spread)])
-    _print_table(title, ("Workload", "Ours", "Stock", "Ratio", "Spread", "Target", "Met"), rows)
+    report.table(title, ("Workload", "Ours", "Stock", "Ratio", "Target", "Met", "95% interval"), (
+        [each.title + f", {figure[:3]} in µs" * bool(each.beside),
+         *(number(samples.median(each, side, figure)) for side in ("ours", "stock")),
+         *report.judge(samples.ratio(each, figure), each.target),
+         report.interval(samples.ratios(each, figure))]
+        for each in chosen for figure in each.figures))
 
 
 def _count_work(chosen: list[Workload]) -> list[list[str]]:
@@ -119,7 +91,7 @@ def _count_work(chosen: list[Workload]) -> list[list[str]]:
             for workload, figures in measure.work(a, b, some).items():
                 counted[workload, client] = figures
             measure.stop(a, b)
-    return [[each.title, *(" / ".join(_number(counted[each, side][name], 2)
+    return [[each.title, *(" / ".join(number(counted[each, side][name], 2)
                                       for side in ("ours", "stock")) for name in WORK)]
             for each in chosen]
 
@@ -133,7 +105,7 @@ def _compare_iwarp(chosen: list[Workload], boots: int, seconds: float) -> list[l
                 _time(hosts, samples, side,
                       [each for each in chosen if side == "ours" or not each.needs_rdma], seconds)
                 measure.stop(hosts[0], hosts[1])
-    return [[each.title, *(_number(samples.median(each, side)) for side in ("ours", "tcp"))]
+    return [[each.title, *(number(samples.median(each, side)) for side in ("ours", "tcp"))]
             for each in chosen]
 
 
@@ -154,32 +126,29 @@ def _among_many_connections(seconds: float) -> list[list[str]]:
         for each in chosen * 3:
             samples[each, "all"].append(measure.rate(
                 hosts[0], hosts[1], Workload(each.title, each.arguments + spread), 3))
-    return [[each.title, *(_number(samples.median(each, side)) for side in ("one", "many", "all"))]
+    return [[each.title, *(number(samples.median(each, side)) for side in ("one", "many", "all"))]
             for each in chosen]
 
 
-def _choose(among: list[Workload], words: list[str]) -> list[Workload]:
-    return [each for each in among if not words or any(word in each.title for word in words)]
-
-
 def demo() -> None:
-    samples = _compare(Machines("", kernel="newest"), workloads.DEMO, 1, 0.7)
-    _print_table("Verified operations per second, between two emulated hosts on soft-RoCE and "
+    samples = _compare(Machines("", kernel="newest"), workloads.DEMO, 1, 0.35)
+    report.table("Verified operations per second, between two emulated hosts on soft-RoCE and "
                  f"Linux {kernels.get('newest').release}",
                  ("Workload", "Ours", "Stock", "Ratio"),
-                 ([each.title, *(_number(samples.median(each, side)) for side in ("ours", "stock")),
+                 ([each.title, *(number(samples.median(each, side)) for side in ("ours", "stock")),
                    f"{samples.ratio(each):.1f}x"] for each in workloads.DEMO))
 
 
 def table(words: list[str], boots: int, seconds: float) -> None:
-    chosen = _choose(workloads.TABLE, words)
+    chosen = workloads.choose(workloads.TABLE, words)
     samples = _compare(DEFAULT, chosen, boots, seconds)
     work = _count_work(chosen)
     iwarp = [] if words else _compare_iwarp(workloads.IWARP, boots, seconds * TURNS)
-    _print_rates(f"Operations per second on soft-RoCE, medians of {boots} boots", chosen, samples)
-    _print_table("Per operation, ours / stock", ("Workload", *map(str.capitalize, WORK)), work)
+    _print_rates(f"Operations per second on soft-RoCE, medians of {boots * TURNS} turns", chosen,
+                 samples)
+    report.table("Per operation, ours / stock", ("Workload", *map(str.capitalize, WORK)), work)
     if iwarp:
-        _print_table("Operations per second over TCP", ("Workload", "Ours on siw", "rds_tcp"),
+        report.table("Operations per second over TCP", ("Workload", "Ours on siw", "rds_tcp"),
                      iwarp)
     drawing = image.BUILD / "performance.svg"
     drawing.write_text(chart.ratios([(each.title, samples.ratio(each), each.target)
@@ -190,10 +159,11 @@ def table(words: list[str], boots: int, seconds: float) -> None:
 def wide(words: list[str], boots: int, seconds: float) -> None:
     results = [(machines, chosen, _compare(machines, chosen, boots, seconds))
                for machines, among in workloads.WIDE.items()
-               if (chosen := among if machines.title in words else _choose(among, words))]
+               if (chosen := workloads.choose(among, [] if machines.title in words else words))]
     if not words:
-        _print_table("Per second, medians of 3 runs",
+        report.table("Per second, medians of 3 runs",
                      ("Workload", "One connection", "One, with 1,000 others up", "1,000 at once"),
                      _among_many_connections(seconds * TURNS))
     for machines, chosen, samples in results:
-        _print_rates(f"{machines.title}: per second, medians of {boots} boots", chosen, samples)
+        _print_rates(f"{machines.title}: per second, medians of {boots * TURNS} turns", chosen,
+                     samples)

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What the benchmarks run: arguments of rds-bench, and the machines that they run on."""
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -57,27 +57,29 @@ COSTS = [
     Workload("Register, WRITE, free, 8 KiB, 24 in flight", "write --depth 24 --free lazy", 1.5),
 ]
 
-STREAM_64 = Workload("Stream, 64 B", "stream --size 64", 3)
-STREAM_8K = Workload("Stream, 8 KiB", "stream --size 8K", 1.6)
-STREAM_1M = Workload("Stream, 1 MiB", "stream --size 1M", 1.6)
-RPC_32 = Workload("Request and reply, 256 B, 32 in flight", "rpc --size 256 --depth 32", 2.5)
+STREAM_64 = Workload("Stream, 64 B", "stream --size 64", 4.5)
+STREAM_8K = Workload("Stream, 8 KiB", "stream --size 8K", 1.8)
+STREAM_1M = Workload("Stream, 1 MiB", "stream --size 1M", 1.8)
+RPC_32 = Workload("Request and reply, 256 B, 32 in flight", "rpc --size 256 --depth 32", 3)
 RPC_1 = Workload("Request and reply, 64 B, 1 in flight", "rpc --size 64")
-WRITE_32 = Workload("Register and WRITE, 8 KiB, 32 in flight", "write --depth 32", 3)
-READ_32 = Workload("Register and READ, 8 KiB, 32 in flight", "read --depth 32", 3)
+WRITE_32 = Workload("Register and WRITE, 8 KiB, 32 in flight", "write --depth 32", 4.5)
+READ_32 = Workload("Register and READ, 8 KiB, 32 in flight", "read --depth 32", 4.5)
 
 DEMO = [STREAM_64, STREAM_8K, WRITE_32, READ_32]
 
 TABLE = [
     STREAM_64,
-    Workload("Stream, 1 KiB", "stream --size 1K", 2.5),
+    Workload("Stream, 1 KiB", "stream --size 1K", 3),
     RPC_32,
     STREAM_8K,
-    Workload("Stream, 64 KiB", "stream --size 64K", 1.6),
+    Workload("Stream, 64 KiB", "stream --size 64K", 1.8),
     STREAM_1M,
     WRITE_32,
     READ_32,
-    Workload("Register, WRITE, free, 8 KiB, 32 in flight", "write --depth 32 --free lazy", 3),
-    Workload("Register and WRITE, 8 KiB, 32 in flight, stock peer", "write --depth 32", 2, True),
+    Workload("Register, WRITE, free, 8 KiB, 32 in flight", "write --depth 32 --free lazy", 4.5),
+    Workload("Register and WRITE, 8 KiB, 32 in flight, stock peer", "write --depth 32", 3, True),
+    Workload("Request and reply, 256 B, 2 in flight", "rpc --size 256 --depth 2", 1.3),
+    Workload("Request and reply, 256 B, 4 in flight", "rpc --size 256 --depth 4", 1.6),
     Workload("Register, WRITE, invalidate, 8 KiB, 1 in flight", "write --free invalidate"),
     Workload("Register and WRITE, 8 KiB, 1 in flight", "write"),
     RPC_1,
@@ -96,23 +98,27 @@ def _plain(*arguments: str, stock_peer: bool = False) -> list[Workload]:
 
 _SAMPLE = [each.arguments for each in IWARP]
 
+_SWEEP = [
+    *_plain(*(f"stream --size {size}" for size in (1, 333, 2049, 4097, 20000, 65537, 300001)),
+            *(f"rpc --size 256 --depth {depth}" for depth in (3, 16, 256)),
+            *(f"write --depth {depth}" for depth in (2, 8, 256)),
+            "rpc --size 100K", "write --size 1 --depth 8", "read --size 70001 --depth 4",
+            "read", "stream --size 64 --sockets 64 --window 16", "rpc --sockets 8",
+            "write --sockets 64", "stream --size 64 --both-ways",
+            "stream --size 64K --both-ways", "stream --size 64 --buffer 0",
+            "stream --size 32K --buffer 0", "write --size 256K --iovecs 100 --depth 2",
+            "read --size 256K --iovecs 100 --depth 2", "getmr", "getmr --free invalidate",
+            "getmr --size 1M", "write --get-mr --depth 32", "open", "first --tos 100"),
+    Workload("`rpc --size 64` beside a 64 KiB stream", "rpc --size 64", beside="stream --size 64K"),
+    *_plain(*_SAMPLE, stock_peer=True),
+]
+
 WIDE = {
-    Machines("Linux 6.12, 1 CPU, MTU 9000"): [
-        *_plain(*(f"stream --size {size}" for size in (1, 333, 2049, 4097, 20000, 65537, 300001)),
-                *(f"rpc --size 256 --depth {depth}" for depth in (2, 4, 16, 256)),
-                *(f"write --depth {depth}" for depth in (2, 8, 256)),
-                "rpc --size 100K", "write --size 1 --depth 8", "read --size 70001 --depth 4",
-                "read", "stream --size 64 --sockets 64 --window 16", "rpc --sockets 8",
-                "write --sockets 64", "stream --size 64 --both-ways",
-                "stream --size 64K --both-ways", "stream --size 64 --buffer 0",
-                "stream --size 32K --buffer 0", "write --size 256K --iovecs 100 --depth 2",
-                "read --size 256K --iovecs 100 --depth 2", "getmr", "getmr --free invalidate",
-                "getmr --size 1M", "write --get-mr --depth 32", "open", "first --tos 100"),
-        Workload("`rpc --size 64` beside a 64 KiB stream", "rpc --size 64",
-                 beside="stream --size 64K"),
-        *_plain(*_SAMPLE, stock_peer=True),
-    ],
+    Machines("Linux 6.12"): _SWEEP,
+    Machines("The newest Linux", kernel="newest"): _SWEEP,
     Machines("MTU 1500", mtu=1500): _plain(*_SAMPLE),
-    Machines("2 CPUs in each VM", cpus=2): _plain(*_SAMPLE),
+    Machines("2 CPUs in each VM", cpus=2): [
+        replace(each, target=2) if each.arguments == RPC_32.arguments else each
+        for each in _plain(*_SAMPLE)],
     Machines("Linux 6.1", kernel="6.1"): _plain(*_SAMPLE),
 }
