@@ -35,9 +35,13 @@ static int rds_ib_recv_path(struct rds_conn_path *path)
  */
 static bool rds_ib_is_unloading(struct rds_connection *conn)
 {
+	struct rds_ib_conn *ic = rds_ib_conn_of(conn);
+
 	if (READ_ONCE(rds_ib_unloading))
 		return true;
-	rds_ib_xmit_note_queued(conn->c_path);
+	if (READ_ONCE(rds_ib_regions_in_use) && ic &&
+	    rds_ib_path_has_newer(conn->c_path, &ic->undetached_seq))
+		rds_ib_path_detach_regions(conn->c_path, &ic->undetached_seq);
 	return false;
 }
 
@@ -66,10 +70,9 @@ static void *rds_ib_get_mr(struct scatterlist *sg, unsigned long nr_pages, struc
 	if (conn)
 		req.dev = rds_ib_conn_get_device(rds_ib_conn_of(conn));
 	mr = rds_ib_region_register(&req, key);
-	/* If no message will take the REG_MR along soon, the key may reach a peer before it. */
-	if (conn && !IS_ERR(mr) && !rds_ib_region_is_ready(mr) &&
-	    !rds_ib_xmit_is_prompt(rds_ib_conn_of(conn)))
-		rds_ib_region_wait(mr);
+	if (conn && !IS_ERR(mr) && rds_ib_region_is_queued(mr) &&
+	    !rds_ib_xmit_take_reg(rds_ib_conn_of(conn), mr))
+		rds_ib_region_post(mr);
 	if (req.dev)
 		rds_ib_device_put(req.dev);
 	return mr;

@@ -32,7 +32,7 @@ static const long system_calls[] = {
 	SYS_openat, SYS_close, SYS_pread64, SYS_mmap, SYS_ioctl, SYS_socket, SYS_sendmsg,
 	SYS_recvmsg, SYS_bind, SYS_getsockname, SYS_setsockopt, SYS_getsockopt, SYS_exit,
 	SYS_kill, SYS_unshare, SYS_finit_module, SYS_setitimer, SYS_setuid, SYS_getpid,
-	SYS_close_range,
+	SYS_close_range, SYS_sched_setaffinity,
 };
 
 union word {

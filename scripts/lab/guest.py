@@ -37,6 +37,7 @@ class Sys(IntEnum):
     SETUID = 17
     GETPID = 18
     CLOSE_RANGE = 19
+    SCHED_SETAFFINITY = 20
 
 
 class Op(IntEnum):

@@ -15,7 +15,7 @@ RESERVED = {
         (r"(?:->|\.)(cp_(?!transport_data|cm_lock|conn\b|wq\b)\w+|c_map_queued|m_page_addrs"
          r"|m_rs\w*|m_flags|m_conn_item|m_ack_seq|m_final_op|rs_(?!sk\b|bound_sin6)\w+|r_\w+"
          r"|i_refcount|op_notif\w+|op_recverr|op_rdma_mr)\b"),
-        ("base/ib_socket_layer.c",)),
+        ("base/ib_socket_layer.c", "base/ib_socket_layer.h")),
     "a device's protocol or driver": (
         r"\b(rdma_protocol_\w+|driver_id|node_desc|ib_uses_virt_dma)\b",
         # The others find a port's GID, and inject faults for tests.

@@ -11,8 +11,8 @@
 
 #define SEED		0x52445333
 #define SPAN		RDS_IB_HISTORY_SPAN
-/* The most keys that the history holds, just before it drops an era */
-#define CAPACITY	(SPAN / (RDS_IB_HISTORY_ERAS - 1) * RDS_IB_HISTORY_ERAS)
+/* By then the eras' numbers have come round, and the history errs the most. */
+#define CAPACITY	(32 * SPAN)
 #define PROBES		4000
 #define MAX_FALSE_HITS	(PROBES * 12 / 100)
 

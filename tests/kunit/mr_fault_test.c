@@ -12,9 +12,9 @@
 #include "mr_fixture.h"
 
 #define SEED		0x52445333
-#define THREADS		3
+#define THREADS		(MR_REGIONS / SLOTS)
 #define STEPS		120	/* of each thread */
-#define SLOTS		(MR_REGIONS / THREADS)
+#define SLOTS		MR_PER_SHARD
 #define THREAD_BYTES	(MR_AREA_PAGES / THREADS * PAGE_SIZE)
 /* Low enough for the threads to run into */
 #define RANDOM_LIMIT	8
@@ -70,7 +70,7 @@ static void failed_mapping_keeps_the_mr(struct kunit *test)
 	mr_set_limit(f->small, 1);
 	arm(RDS_IB_FAULT_MAP, 0);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), -ENOMEM);
-	KUNIT_EXPECT_EQ(test, f->small->counts[RDS_IB_MR_CLEAN], 1);
+	KUNIT_EXPECT_EQ(test, mr_books(f->small).counts[RDS_IB_MR_SPENT], 1);
 	expect_working_pool(test, mr_backend(test));
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_alloc), 1);
 }
@@ -78,19 +78,18 @@ static void failed_mapping_keeps_the_mr(struct kunit *test)
 static void failed_allocation_leaves_nothing(struct kunit *test)
 {
 	struct mr_fixture *f = test->priv;
-	int failures = 0;
 
 	for (int nth = 1; nth <= MAX_FAIL_NTH; nth++) {
 		int ret = mr_register_failing(f, f->regions, &rds_ib_frmr_ops, 0, 1, nth);
 
 		KUNIT_EXPECT_TRUE_MSG(test, !ret || ret == -ENOMEM, "point %d: %d", nth, ret);
 		mr_release(f->regions, false);
-		mr_flush(f->small);
+		mr_trim(f->small);
 		mr_expect_balance(f);
-		/* With no new MR to show, it was not the mapping that failed. */
-		failures += ret && mr_counted(f, rdma_mr_8k_alloc) + failures < nth;
 	}
-	KUNIT_EXPECT_GT_MSG(test, failures, 0, "is failslab/ignore-gfp-wait set to N?");
+	/* A registration that gets no MR makes room, and tries once more. */
+	KUNIT_EXPECT_GT_MSG(test, mr_counted(f, mr_inline_allocs), MAX_FAIL_NTH,
+			    "is failslab/ignore-gfp-wait set to N?");
 	expect_working_pool(test, &rds_ib_frmr_ops);
 }
 
@@ -252,8 +251,8 @@ static void step_free(struct actor *actor, int slot)
 	bool urgent = draw(actor, 2);
 
 	mr_release(region, urgent);
-	if (urgent && region->pool)
-		rds_ib_pool_flush_urgent(region->pool);
+	if (urgent && region->shard)
+		rds_ib_shard_flush_urgent(region->shard);
 }
 
 static void step_revoke(struct actor *actor, int slot)
@@ -261,7 +260,7 @@ static void step_revoke(struct actor *actor, int slot)
 	bool urgent = draw(actor, 2);
 
 	if (actor->regions[slot].mr)
-		rds_ib_pool_revoke(actor->regions[slot].mr, mr_deadline(urgent));
+		rds_ib_shard_revoke(actor->regions[slot].mr, mr_deadline(urgent));
 	actor->revoked[slot] = true;
 }
 

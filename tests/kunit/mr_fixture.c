@@ -65,18 +65,20 @@ int mr_register_failing(struct mr_fixture *f, struct mr_region *region,
 	const struct rds_ib_region_req req = {
 		.sg = sg, .nr_pages = nr_pages, .offset = offset, .len = len,
 	};
+	u32 index = (region - f->regions) / MR_PER_SHARD % rds_ib_nr_shards();
+	struct rds_ib_shard *shard = &rds_ib_pool_for(f->dev, len)->shards[index];
 	struct rds_ib_mr *mr;
 
 	if (!sg)
 		return -EFAULT;
 	set_fail_nth(fail_nth);
-	mr = rds_ib_mr_register(f->dev, &f->addr, backend, &req, 0);
+	mr = rds_ib_mr_register(shard, &f->addr, backend, &req, 0);
 	set_fail_nth(0);
 	if (IS_ERR(mr)) {
 		unpin_and_free(sg, nr_pages);
 		return PTR_ERR(mr);
 	}
-	*region = (struct mr_region){ mr, mr->pool, mr->key, start, len };
+	*region = (struct mr_region){ mr, mr->pool, shard, mr->key, start, len };
 	return 0;
 }
 
@@ -92,7 +94,7 @@ void mr_release(struct mr_region *region, bool urgent)
 	if (!region->mr)
 		return;
 	rds_ib_key_return(region->mr);
-	rds_ib_pool_put(region->mr, mr_deadline(urgent));
+	rds_ib_shard_put(region->mr, mr_deadline(urgent));
 	region->mr = NULL;
 }
 
@@ -114,46 +116,61 @@ bool mr_kill_alone(struct mr_region *region)
 
 	init_completion(&waiter.woken);
 	local_bh_disable();
-	dead = rds_ib_pool_kill_alone(region->mr, &waiter.parked);
+	dead = rds_ib_shard_kill_alone(region->mr, &waiter.parked);
 	local_bh_enable();
 	if (!dead)
 		wait_for_completion(&waiter.woken);
 	return !dead;
 }
 
-/* Flush, and wait until the worker has destroyed what that dropped. */
+/* Flush, return the spent MRs to the pool, and wait until those that are unfit have gone. */
 void mr_flush(struct rds_ib_pool *pool)
 {
+	struct rds_ib_shard *shard;
+
 	rds_ib_pool_flush(pool);
-	flush_delayed_work(&pool->flush_work);
+	rds_ib_for_each_shard(shard, pool)
+		rds_ib_pool_collect(shard);
+	flush_work(&pool->drop_work);
 }
 
-static void set_sizes(struct rds_ib_pool *pool, u32 limit, u32 spares)
+void mr_set_sizes(struct rds_ib_pool *pool, u32 limit, u32 spares)
 {
-	spin_lock_bh(&pool->lock);
+	spin_lock(&pool->lock);
 	pool->limit = limit;
 	pool->spares = spares;
-	spin_unlock_bh(&pool->lock);
+	spin_unlock(&pool->lock);
 }
 
-/* Without spares, so that a few MRs are reused. */
-void mr_set_limit(struct rds_ib_pool *pool, u32 limit)
+static bool is_on(const struct list_head *list, const struct rds_ib_mr *mr)
 {
-	set_sizes(pool, limit, 0);
+	struct rds_ib_mr *other;
+
+	list_for_each_entry(other, list, node)
+		if (other == mr)
+			return true;
+	return false;
 }
 
 /* Find the list that @mr is on, without touching it: it may have been freed. */
 int mr_state(struct rds_ib_pool *pool, const struct rds_ib_mr *mr)
 {
-	struct rds_ib_mr *other;
+	struct rds_ib_shard *shard;
 	int found = MR_GONE;
 
-	spin_lock_bh(&pool->lock);
-	for (int state = 0; state < RDS_IB_MR_STATES; state++)
-		list_for_each_entry(other, &pool->lists[state], node)
-			if (other == mr)
+	spin_lock(&pool->lock);
+	if (is_on(&pool->clean, mr))
+		found = RDS_IB_MR_CLEAN;
+	if (is_on(&pool->drop, mr))
+		found = RDS_IB_MR_DROP;
+	rds_ib_for_each_shard(shard, pool) {
+		spin_lock_bh(&shard->lock);
+		for (int state = 0; state < RDS_IB_SHARD_STATES; state++)
+			if (is_on(&shard->lists[state], mr))
 				found = state;
-	spin_unlock_bh(&pool->lock);
+		spin_unlock_bh(&shard->lock);
+	}
+	spin_unlock(&pool->lock);
 	return found;
 }
 
@@ -257,40 +274,59 @@ bool mr_write_is_refused(struct mr_fixture *f, const struct mr_region *region, i
 	return (ret == -EIO || ret == -EAGAIN) && !inverted;
 }
 
-/* Return what is wrong with the books of @pool, or NULL. */
-static const char *audit_locked(struct rds_ib_pool *pool)
+/* Return what is wrong with the books of @shard, or NULL. Add its MRs to *@lent. */
+static const char *audit_shard(struct rds_ib_shard *shard, u32 *lent)
 {
 	unsigned long pinned = 0, stale = 0;
 	struct rds_ib_mr *mr;
-	u32 total = 0;
 
-	for (int state = 0; state < RDS_IB_MR_STATES; state++) {
+	for (int state = 0; state < RDS_IB_SHARD_STATES; state++) {
 		bool released = state >= RDS_IB_MR_FREE && state <= RDS_IB_MR_DYING_ALONE;
 		bool held = state == RDS_IB_MR_USED || state == RDS_IB_MR_REVOKED;
 
-		list_for_each_entry(mr, &pool->lists[state], node) {
-			if (mr->state != state || mr->pool != pool)
+		list_for_each_entry(mr, &shard->lists[state], node) {
+			if (mr->state != state || mr->shard != shard)
 				return "an MR is on the wrong list";
 			if (!released && mr->handed_out != held)
 				return "an MR's state and its holder disagree";
 			if (!released && state != RDS_IB_MR_USED && (mr->sg || mr->nr_pages))
 				return "a dead MR has pages";
-			if (state == RDS_IB_MR_CLEAN && (mr->needs_destroy || !mr->ib))
-				return "a clean MR is unfit for use";
 			pinned += mr->nr_pages;
 			stale += released ? mr->nr_pages : 0;
 		}
-		if (list_count_nodes(&pool->lists[state]) != pool->counts[state])
+		if (list_count_nodes(&shard->lists[state]) != shard->counts[state])
 			return "a list's length is not its count";
-		total += pool->counts[state];
+		*lent += shard->counts[state];
 	}
-	if (total != pool->total)
-		return "the counts do not add up to the total";
-	if (total > pool->limit + pool->spares)
-		return "the total is over the limit";
-	if (pinned != pool->pinned)
+	if (pinned != shard->pinned)
 		return "the count of pinned pages is off";
-	return stale != pool->stale ? "the count of stale pages is off" : NULL;
+	return stale != shard->stale ? "the count of stale pages is off" : NULL;
+}
+
+static const char *audit_pool(struct rds_ib_pool *pool)
+{
+	struct rds_ib_shard *shard;
+	struct rds_ib_mr *mr;
+	const char *wrong;
+	u32 lent = 0;
+
+	rds_ib_for_each_shard(shard, pool) {
+		spin_lock_bh(&shard->lock);
+		wrong = audit_shard(shard, &lent);
+		spin_unlock_bh(&shard->lock);
+		if (wrong)
+			return wrong;
+	}
+	list_for_each_entry(mr, &pool->clean, node)
+		if (mr->needs_destroy || !mr->ib || mr->sg || mr->nr_pages || mr->handed_out)
+			return "a clean MR is unfit for use";
+	if (lent != pool->lent || list_count_nodes(&pool->clean) != pool->nr_clean ||
+	    list_count_nodes(&pool->drop) != pool->nr_drop)
+		return "a list's length is not its count";
+	if (lent + pool->nr_clean + pool->nr_drop != pool->total)
+		return "the counts do not add up to the total";
+	return lent > pool->limit || pool->total > pool->limit + pool->spares ?
+	       "the pool is over its limit" : NULL;
 }
 
 void mr_expect_balance(struct mr_fixture *f)
@@ -299,24 +335,31 @@ void mr_expect_balance(struct mr_fixture *f)
 		struct rds_ib_pool *pool = rds_ib_pool(f->dev, id);
 		const char *wrong;
 
-		spin_lock_bh(&pool->lock);
-		wrong = audit_locked(pool);
-		spin_unlock_bh(&pool->lock);
+		spin_lock(&pool->lock);
+		wrong = audit_pool(pool);
+		spin_unlock(&pool->lock);
 		if (wrong)
 			KUNIT_FAIL(f->test, "pool %d: %s", id, wrong);
 	}
 }
 
 /* Flush, and have the pool trimmed as if it had been idle for long. */
-static void empty_pool(struct rds_ib_pool *pool)
+void mr_trim(struct rds_ib_pool *pool)
 {
 	mr_flush(pool);
-	spin_lock_bh(&pool->lock);
-	pool->active = false;
-	pool->unneeded = pool->counts[RDS_IB_MR_CLEAN];
-	spin_unlock_bh(&pool->lock);
-	mod_delayed_work(rds_ib_wq, &pool->trim_work, 0);
-	flush_delayed_work(&pool->trim_work);
+	flush_work(&pool->refill_work);
+	/* The runs note the pool idle, take back the shards' MRs, and drop what is unneeded. */
+	for (int run = 0; run < 3; run++) {
+		mod_delayed_work(rds_ib_wq, &pool->trim_work, 0);
+		flush_delayed_work(&pool->trim_work);
+	}
+	flush_work(&pool->drop_work);
+}
+
+static void empty_pool(struct rds_ib_pool *pool)
+{
+	mr_set_sizes(pool, pool->limit, 0);
+	mr_trim(pool);
 }
 
 /* Plain references keep the pages in place, and outlast the mm, which ends with the case. */
@@ -359,14 +402,16 @@ int mr_fixture_init(struct kunit *test)
 		empty_pool(rds_ib_pool(f->dev, id));
 	}
 	rds_ib_stats_sum(&f->stats);
-	return rds_ib_loopback_prepare(f->dev, &f->addr) ?: map_area(f);
+	for (u32 i = 0; i < rds_ib_nr_shards(); i++)
+		KUNIT_ASSERT_EQ(test, rds_ib_loopback_prepare(&f->dev->loopbacks[i], &f->addr), 0);
+	return map_area(f);
 }
 
 static void expect_nothing_left(struct kunit *test, struct mr_fixture *f)
 {
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
 		KUNIT_EXPECT_EQ(test, rds_ib_pool(f->dev, id)->total, 0);
-		KUNIT_EXPECT_EQ(test, rds_ib_pool(f->dev, id)->pinned, 0);
+		KUNIT_EXPECT_EQ(test, mr_books(rds_ib_pool(f->dev, id)).pinned, 0);
 	}
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_maps), mr_counted(f, dma_unmaps));
@@ -386,7 +431,7 @@ void mr_fixture_exit(struct kunit *test)
 	mr_expect_balance(f);
 	for (int id = 0; id < RDS_IB_POOLS; id++) {
 		empty_pool(rds_ib_pool(f->dev, id));
-		set_sizes(rds_ib_pool(f->dev, id), f->limits[id], RDS_IB_ROTATION);
+		mr_set_sizes(rds_ib_pool(f->dev, id), f->limits[id], RDS_IB_ROTATION);
 	}
 	expect_nothing_left(test, f);
 

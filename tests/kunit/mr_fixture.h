@@ -11,6 +11,7 @@
 /* The largest region at any offset, and a page on either side */
 #define MR_AREA_PAGES	(SZ_1M / PAGE_SIZE + 3)
 #define MR_REGIONS	18
+#define MR_PER_SHARD	(MR_REGIONS / 3)
 /* The state of an MR that is on no list */
 #define MR_GONE		RDS_IB_MR_STATES
 
@@ -18,12 +19,16 @@
 struct mr_region {
 	struct rds_ib_mr *mr;		/* NULL unless held */
 	struct rds_ib_pool *pool;
+	struct rds_ib_shard *shard;
 	u32 key;
 	u32 start;			/* within the area */
 	u32 len;
 };
 
-/* A case starts with empty pools, and with a grace so long that only it flushes them. */
+/*
+ * A case starts with empty pools that keep no spares, and with a grace so long that only it
+ * flushes them. Each third of the regions uses a shard of its own, if there are so many.
+ */
 struct mr_fixture {
 	struct kunit *test;
 	struct rds_ib_device *dev;
@@ -69,7 +74,8 @@ void mr_await(struct mr_region *region);
 void mr_release(struct mr_region *region, bool urgent);
 bool mr_kill_alone(struct mr_region *region);
 void mr_flush(struct rds_ib_pool *pool);
-void mr_set_limit(struct rds_ib_pool *pool, u32 limit);
+void mr_set_sizes(struct rds_ib_pool *pool, u32 limit, u32 spares);
+void mr_trim(struct rds_ib_pool *pool);
 
 int mr_state(struct rds_ib_pool *pool, const struct rds_ib_mr *mr);
 unsigned int mr_pinned_pages(struct mr_fixture *f);
@@ -80,6 +86,19 @@ void mr_expect_balance(struct mr_fixture *f);
 
 /* By how much a counter has grown during the case */
 #define mr_counted(f, name)	mr_counted_at(f, offsetof(struct rds_ib_stats, name))
+
+static inline void mr_set_limit(struct rds_ib_pool *pool, u32 limit)
+{
+	mr_set_sizes(pool, limit, 0);
+}
+
+static inline struct rds_ib_pool_info mr_books(struct rds_ib_pool *pool)
+{
+	struct rds_ib_pool_info info;
+
+	rds_ib_pool_get_info(pool, &info);
+	return info;
+}
 
 static inline int mr_register(struct mr_fixture *f, struct mr_region *region,
 			      const struct rds_ib_mr_ops *backend, u32 start, u32 len)

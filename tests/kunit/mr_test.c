@@ -4,6 +4,7 @@
 
 #define KEYS_PER_MR	256
 #define CQ_MOST_IDS	5
+#define SPARES		16
 
 static void key_lives_until_the_flush(struct kunit *test)
 {
@@ -15,18 +16,18 @@ static void key_lives_until_the_flush(struct kunit *test)
 	mr = region->mr;
 	mr_await(region);
 	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_USED);
-	KUNIT_EXPECT_EQ(test, region->pool->pinned, 2);
+	KUNIT_EXPECT_EQ(test, mr_books(region->pool).pinned, 2);
 	KUNIT_EXPECT_TRUE(test, mr_write_lands(f, region, PAGE_SIZE - 7, 8));
 
 	mr_release(region, false);
 	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_FREE);
-	KUNIT_EXPECT_EQ(test, region->pool->stale, 2);
+	KUNIT_EXPECT_EQ(test, mr_books(region->pool).stale, 2);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 2);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_maps), mr_counted(f, dma_unmaps) + 1);
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, region));
 
 	rds_ib_pool_flush(region->pool);
-	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_CLEAN);
+	KUNIT_EXPECT_EQ(test, mr_state(region->pool, mr), RDS_IB_MR_SPENT);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_maps), mr_counted(f, dma_unmaps));
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, region));
@@ -42,7 +43,7 @@ static void urgent_flush_spares_lazy_releases(struct kunit *test)
 	}
 	mr_release(&f->regions[0], false);
 	mr_release(&f->regions[1], true);
-	rds_ib_pool_flush_urgent(f->small);
+	rds_ib_shard_flush_urgent(f->regions[1].shard);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 1);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[1]));
 	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[0]));
@@ -87,7 +88,6 @@ static void length_chooses_the_pool(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_1m_used), 1);
 }
 
-/* Only a pool at its limit, or a large one, reuses MRs. */
 static void fill_pool(struct kunit *test, u32 limit)
 {
 	struct mr_fixture *f = test->priv;
@@ -127,7 +127,7 @@ static void limit_is_hard(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 3);
 
 	/* A revoked MR is still its holder's. A released one is flushed to make room. */
-	rds_ib_pool_revoke(f->regions[0].mr, RDS_IB_MR_AFTER_GRACE);
+	rds_ib_shard_revoke(f->regions[0].mr, RDS_IB_MR_AFTER_GRACE);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), -EAGAIN);
 	mr_release(&f->regions[1], false);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 3, mr_backend(test)), 0);
@@ -137,22 +137,38 @@ static void limit_is_hard(struct kunit *test)
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[1]));
 }
 
-static void only_an_fmr_wears_out(struct kunit *test)
+static void limit_is_shared_by_the_shards(struct kunit *test)
 {
-	int worn = mr_backend(test) == &rds_ib_fmr_ops;
 	struct mr_fixture *f = test->priv;
 
-	for (int i = 0; i < rds_ib_fmr_ops.max_remaps; i++) {
-		KUNIT_ASSERT_EQ_MSG(test, mr_counted(f, rdma_mr_8k_free), 0, "after %d uses", i);
-		fill_pool(test, 1);
-		mr_release(f->regions, false);
-		mr_flush(f->small);
-	}
-	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_free), worn);
-	fill_pool(test, 1);
-	mr_await(f->regions);
-	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_alloc), 1 + worn);
-	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, f->regions));
+	fill_pool(test, 3);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, MR_PER_SHARD, mr_backend(test)), -EAGAIN);
+	mr_release(&f->regions[1], false);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, MR_PER_SHARD, mr_backend(test)), 0);
+	mr_await(&f->regions[MR_PER_SHARD]);
+	KUNIT_EXPECT_EQ(test, f->small->total, 3);
+	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[MR_PER_SHARD]));
+	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, &f->regions[1]));
+}
+
+static void spares_last_until_memory_is_short(struct kunit *test)
+{
+	struct mr_fixture *f = test->priv;
+	struct rds_ib_pool *pool = f->small;
+
+	mr_set_sizes(pool, pool->limit, SPARES);
+	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_ops), 0);
+	flush_work(&pool->refill_work);
+	KUNIT_EXPECT_GE(test, pool->total, SPARES);
+	KUNIT_EXPECT_LE_MSG(test, rds_ib_pool_shrink(pool, 0), 1, "a busy pool offers its spares");
+	mr_release(f->regions, false);
+	mr_trim(pool);
+	KUNIT_EXPECT_EQ(test, pool->total, SPARES);
+
+	KUNIT_EXPECT_EQ(test, rds_ib_pool_shrink(pool, 0), SPARES);
+	KUNIT_EXPECT_EQ(test, rds_ib_pool_shrink(pool, 3), 3);
+	flush_work(&pool->drop_work);
+	KUNIT_EXPECT_EQ(test, pool->total, SPARES - 3);
 }
 
 static void revoked_mr_waits_for_its_holder(struct kunit *test)
@@ -162,19 +178,19 @@ static void revoked_mr_waits_for_its_holder(struct kunit *test)
 
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
 	mr = f->regions[0].mr;
-	rds_ib_pool_revoke(mr, RDS_IB_MR_AFTER_GRACE);
+	rds_ib_shard_revoke(mr, RDS_IB_MR_AFTER_GRACE);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_FREE);
 	rds_ib_pool_flush(f->small);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_REVOKED);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 
-	rds_ib_pool_revoke(mr, RDS_IB_MR_AT_ONCE);
+	rds_ib_shard_revoke(mr, RDS_IB_MR_AT_ONCE);
 	rds_ib_sync(mr, NULL, DMA_FROM_DEVICE);
 	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_REVOKED);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, dma_region_syncs), 0);
 	mr_release(f->regions, false);
-	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_CLEAN);
+	KUNIT_EXPECT_EQ(test, mr_state(f->small, mr), RDS_IB_MR_SPENT);
 }
 
 /* The rivals stand for MRs that a device has numbered like one whose key is still held. */
@@ -187,7 +203,7 @@ static void held_key_is_not_issued_twice(struct kunit *test)
 
 	KUNIT_ASSERT_NOT_NULL(test, rivals);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_fmr_ops), 0);
-	rds_ib_pool_revoke(held->mr, RDS_IB_MR_AFTER_GRACE);
+	rds_ib_shard_revoke(held->mr, RDS_IB_MR_AFTER_GRACE);
 	rds_ib_pool_flush(f->small);
 	KUNIT_ASSERT_NOT_NULL(test, held->mr->ib);
 	for (int i = 0; i < KEYS_PER_MR; i++)
@@ -208,10 +224,6 @@ static void held_key_is_not_issued_twice(struct kunit *test)
 	}
 }
 
-static void post_nothing(struct work_struct *work)
-{
-}
-
 /* The other device never does the registration that it was given first. */
 static void hung_device_delays_no_other(struct kunit *test)
 {
@@ -224,14 +236,15 @@ static void hung_device_delays_no_other(struct kunit *test)
 	KUNIT_ASSERT_NOT_NULL(test, stuck);
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, &rds_ib_frmr_ops), 0);
 	rds_ib_reg_queue_init(hung);
-	INIT_DELAYED_WORK(&rds_ib_mr_device(hung)->regs.work, post_nothing);
 	stuck->pool = rds_ib_pool(hung, RDS_IB_POOL_8K);
+	stuck->shard = stuck->pool->shards;
 	stuck->pool->dev = hung;
 	rds_ib_frmr_ops.reg(stuck);
 
 	KUNIT_EXPECT_EQ(test, mr_register_small(f, 1, &rds_ib_frmr_ops), 0);
 	mr_await(&f->regions[1]);
-	KUNIT_EXPECT_EQ(test, rds_ib_reg_completed(f->dev), rds_ib_reg_issued(f->dev));
+	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[0]));
+	KUNIT_EXPECT_TRUE(test, mr_is_alive(f, &f->regions[1]));
 	KUNIT_EXPECT_FALSE(test, rds_ib_frmr_ops.is_done(stuck));
 	rds_ib_reg_queue_exit(hung);
 }
@@ -255,7 +268,7 @@ static void lone_kill_of_a_released_key_is_left_to_the_flush(struct kunit *test)
 	struct mr_fixture *f = test->priv;
 
 	KUNIT_ASSERT_EQ(test, mr_register_small(f, 0, mr_backend(test)), 0);
-	rds_ib_pool_revoke(f->regions->mr, RDS_IB_MR_AFTER_GRACE);
+	rds_ib_shard_revoke(f->regions->mr, RDS_IB_MR_AFTER_GRACE);
 	KUNIT_EXPECT_TRUE(test, mr_kill_alone(f->regions));
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_EQ(test, mr_counted(f, rdma_mr_8k_pool_flush), 1);
@@ -263,11 +276,12 @@ static void lone_kill_of_a_released_key_is_left_to_the_flush(struct kunit *test)
 }
 
 /* The context is a row of counts, which only completions in softirq raise. */
-static void count_completion(void *context, u32 index, struct ib_wc *wc)
+static void count_completion(void *context, struct ib_wc *wcs, u32 count)
 {
 	int *seen = context;
 
-	seen[index] += !!in_serving_softirq();
+	for (u32 i = 0; i < count; i++)
+		seen[rds_ib_wc_index(&wcs[i])] += !!in_serving_softirq();
 }
 
 static int post_id(struct ib_qp *qp, struct rds_ib_cq *cq, int kind, u32 index)
@@ -337,10 +351,11 @@ static struct kunit_case mr_tests[] = {
 	KUNIT_CASE_PARAM(length_chooses_the_pool, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(clean_list_is_first_in_first_out, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(limit_is_hard, mr_backend_gen_params),
-	KUNIT_CASE_PARAM(only_an_fmr_wears_out, mr_backend_gen_params),
+	KUNIT_CASE_PARAM(limit_is_shared_by_the_shards, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(revoked_mr_waits_for_its_holder, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(lone_kill_needs_no_flush, mr_backend_gen_params),
 	KUNIT_CASE_PARAM(lone_kill_of_a_released_key_is_left_to_the_flush, mr_backend_gen_params),
+	KUNIT_CASE(spares_last_until_memory_is_short),
 	KUNIT_CASE(held_key_is_not_issued_twice),
 	KUNIT_CASE(hung_device_delays_no_other),
 	KUNIT_CASE(cq_dispatches_by_range),

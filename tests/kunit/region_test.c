@@ -92,7 +92,7 @@ static void release_with_softirqs_off_leaves_the_work_to_the_flusher(struct kuni
 	local_bh_enable();
 
 	KUNIT_EXPECT_EQ(test, mr_counted(f, mr_sleeps), sleeps);
-	wait_event_timeout(f->small->wait, !READ_ONCE(f->small->stale), 5 * HZ);
+	wait_event_timeout(f->small->wait, !mr_books(f->small).stale, 5 * HZ);
 	KUNIT_EXPECT_EQ(test, mr_pinned_pages(f), 0);
 	KUNIT_EXPECT_TRUE(test, mr_is_dead(f, f->regions));
 }

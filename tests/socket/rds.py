@@ -158,6 +158,10 @@ class Socket:
     def option(self, name, value, level=SOL_RDS):
         self.agent.call(Sys.SETSOCKOPT, self.fd, level, name, self.agent.place(value), len(value))
 
+    def keep_to_one_shard(self):
+        """Bind the socket's process to the first CPU."""
+        self.agent.call(Sys.SCHED_SETAFFINITY, 0, 8, self.agent.place(words([1], 1)))
+
     def close(self):
         self.agent.call(Sys.CLOSE, self.fd)
 
@@ -366,7 +370,7 @@ def counting(host):
 def tracing(host, *events, on=None):
     """Yield a list that ends up with (seconds, event, fields) for each hit.
 
-    The field softirq tells whether the event came in one.
+    The field softirq tells whether the event came in one, and pid names the current task.
     With a connection's row, leave out the work of other QPs: earlier cases' lanes may be busy.
     """
     hits = []
@@ -381,6 +385,7 @@ def tracing(host, *events, on=None):
         head, event, details = line.split(": ", 2)
         hit = dict(word.split("=") for word in details.split())
         hit["softirq"] = head.split()[-2][2] == "s"
+        hit["pid"] = int(head.partition("[")[0].rpartition("-")[2])
         if not on or hit.get("qp") in (None, on["qp"]):
             hits.append((float(head.split()[-1]), event, hit))
 

@@ -2,7 +2,6 @@
 """The oddities of real adapters, as the stand-in imitates them. It warns of any misuse."""
 import errno
 import time
-from itertools import pairwise
 
 from lab import standin
 from lab.host import until
@@ -12,7 +11,7 @@ from rds import (BACKENDS, CSWP, FADD, FENCE, INVALIDATE, KIB, MASKED_FADD, MIB,
                  parametrize, pool, raises, replace_device, sockaddr, tracing, within)
 from test_atomics import counter
 from test_malformed import GREETING, PORT, offer
-from test_rdma import FENCE_FLAG, READ_OPCODES, SEND_OPCODE
+from test_rdma import behind_reads
 from test_resets import DEAD_KEY, statuses, tear_down
 
 
@@ -37,7 +36,7 @@ def test_write_waits_for_a_fenced_read(a, b):
 
 
 @needs("cxgb4")
-def test_fence_is_left_to_a_send_with_an_older_peer(a, b):
+def test_write_waits_for_a_fenced_read_with_an_older_peer(a, b):
     """With version 2 the WRITE waits anyway. Both are queued until the peer's hello comes."""
     b.undo.callback(replace_device, b, b.fabric)
     replace_device(b, "siw")  # for the scripted peer
@@ -47,13 +46,11 @@ def test_fence_is_left_to_a_send_with_an_older_peer(a, b):
     b.spawn(f"rds-peer connect {b.address} {a.address} {PORT} {offer(b.address, a.address, tos)} "
             f"wait:2000 {' '.join(GREETING)} hangup")
     until("it is accepted", lambda: connection(a, b, tos)["state"] == "up")
-    with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as hits:
+    with tracing(a, "rds_ib_post_send", "rds_ib_completion", on=connection(a, b, tos)) as hits:
         user.rdma(DEAD_KEY, page, FENCE | NOTIFY, to=peer)
         user.rdma(DEAD_KEY, page, WRITE, to=peer)
         user.status()
-    posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
-    after_read = next(later for earlier, later in pairwise(posts) if earlier[0] in READ_OPCODES)
-    assert after_read == (SEND_OPCODE, FENCE_FLAG)
+    assert behind_reads(hits) == [[]]
 
 
 @needs("cxgb4")
@@ -69,7 +66,8 @@ def test_replay_maps_the_pages_anew(a, b, has_run):
         inject(a, "flush", skip=has_run)
         cookie = owner.offer(target)
     b.mend()
-    assert (has_run or grown["ib_frmr_replayed"]) and user.receive().data == b"in flight"
+    assert has_struck(a, "flush") and (has_run or grown["ib_frmr_replayed"])
+    assert user.receive().data == b"in flight"
     assert user.receive().cookie == cookie and user.can_write(cookie, target)
 
 
@@ -77,6 +75,7 @@ def test_replay_maps_the_pages_anew(a, b, has_run):
 def test_loopback_qp_is_rebuilt_for_an_exiting_process(a):
     a.set(f"{SYSCTL}/mr_grace_ms", 60000)
     owner = Socket(a)
+    owner.keep_to_one_shard()
     page = owner.buffer(PAGE)
     owner.get_mr(page)
     inject(a, "post")
@@ -123,10 +122,10 @@ def test_refusal_is_reported_for_its_own_operation(a, b):
     cookie = owner.share(owner.buffer(PAGE))
     user.round_trip()
     a.cut()
-    user.send(b"in flight, so that the operations share a frame")
-    for token, key in enumerate((cookie, cookie, DEAD_KEY)):
-        user.rdma(key, source, WRITE | NOTIFY, token=token)
+    user.send(b"in flight, and without a completion")
     with counting(b) as grown:
+        for token, key in enumerate((cookie, cookie, DEAD_KEY)):
+            user.rdma(key, source, WRITE | NOTIFY, token=token)
         a.mend()
         assert statuses(user, 3) == [(0, SUCCESS), (1, SUCCESS), (2, REMOTE_ERROR)]
         user.send(b"last")

@@ -26,7 +26,7 @@ def test_invalidation_before_a_delivery_needs_no_worker(a, b, backend):
         assert owner.receive().data == b"done"
     assert [(event, hit["softirq"]) for _, event, hit in hits if int(hit["key"], 0) == cookie] == [
         ("rds_ib_post_send", True), ("rds_ib_mr_unpin", True)]
-    assert grown["ib_rx_parked"] >= 1 and not grown["ib_mr_sleeps"]
+    assert grown["ib_rx_held"] >= 1 and not grown["ib_mr_sleeps"]
 
 
 @needs("ours full")

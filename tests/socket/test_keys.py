@@ -141,12 +141,11 @@ def test_use_once_with_invalidate_is_dead_before_the_reply(a, b, backend):
     long_grace(a)
     owner, user, target, cookie = shared(a, b, backend, USE_ONCE | INVALIDATE)
     source = user.buffer(target.size)
-    with tracing(a, "rds_ib_mr_unpin", "rds_ib_post_recv", on=connection(a, b)) as hits:
+    with counting(a) as grown:
         user.rdma(cookie, source, WRITE, to=owner.name)
         assert owner.receive().data == b"done"
         assert a.pinned_pages() == 0
-    # The reply's buffer is posted again only after the delivery.
-    assert next(event for _, event, _ in hits) == "rds_ib_mr_unpin"
+    assert grown["ib_rx_held"] == 1
     assert target.holds(source) and user.is_refused(cookie)
 
 
@@ -235,6 +234,7 @@ def test_mappings_and_syncs_are_counted(a, b, backend):
 @needs("ours debug")
 @parametrize("fault", ("post", "flush"))
 def test_mr_is_destroyed_before_its_pages_go_if_invalidation_fails(a, b, fault):
+    Socket(a).keep_to_one_shard()
     owner, user, target, cookie = shared(a, b, "fmr")
     with tracing(a, "rds_ib_mr_destroy", "rds_ib_mr_unpin") as hits:
         inject(a, fault)
@@ -436,7 +436,7 @@ def test_pool_sizes_are_hard_limits(a, b, backend):
         target = owner.buffer(size)
         cookies, reply = register_many(owner, 100, target, backend)
         assert (len(cookies), reply.value) == (limit, -errno.EAGAIN)
-        assert pool(a, name)["total"] == limit
+        assert regions(a, name) == limit <= pool(a, name)["total"] <= limit + SPARE_MRS
         owner.free_mr(cookies[0])
         for _ in range(5):
             owner.free_mr(owner.offer(target, backend=backend))
@@ -484,7 +484,7 @@ def test_many_live_keys_cost_others_nothing(a, b):
     assert all(crowded < 3 * before for crowded, before in zip(costs(), alone, strict=True))
     owner.close()
     assert a.pinned_pages() == 0
-    until("the pools shrink", lambda: not pool(a, "8k")["total"] + pool(a, "1m")["total"])
+    until("the pools shrink", lambda: pool(a, "8k")["total"] == pool(a, "1m")["total"] == SPARE_MRS)
 
 
 @core

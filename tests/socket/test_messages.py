@@ -47,8 +47,8 @@ def test_format_is_fast_only_between_ours(a, b):
     assert connection(host, b if host is a else a, tos)["format"] == expected
 
 
-@needs("ours roce")
-def test_messages_behind_one_in_flight_share_a_frame(a, b):
+@needs("ours timed roce")
+def test_messages_behind_two_in_flight_share_a_frame(a, b):
     tos = fresh_lane()
     left, right = connected(a, b, tos=tos)
     b.cut()
@@ -56,7 +56,7 @@ def test_messages_behind_one_in_flight_share_a_frame(a, b):
         assert left.send_many(40, b"x" * 64) == 40
         b.mend()
         assert right.drain(40) == 40
-    assert 1 <= sum(int(post["len"]) > 48 for _, _, post in posts) <= 3
+    assert 1 <= sum(int(post["len"]) > 48 for _, _, post in posts) <= 4
 
 
 @core
@@ -204,7 +204,7 @@ def test_window_widens_under_load_and_narrows_when_idle(a, b):
     assert int(connection(a, b)["credits"].split("/")[0]) <= narrow
 
 
-@needs("ours full roce")
+@needs("ours timed roce")
 def test_stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b):
     def stage():
         return int(connection(a, b, tos)["stage"])
@@ -214,13 +214,13 @@ def test_stream_of_small_messages_fills_its_frames_and_gives_the_stage_back(a, b
     settle()  # the last ack has gone
     b.cut()
     with tracing(a, "rds_ib_post_send", on=connection(a, b, tos)) as posts:
-        assert left.send_many(200, bytes(KIB)) == 200
-    assert stage() > 180 * KIB > 8 * small
+        assert left.send_many(140, bytes(KIB)) == 140
+    assert stage() > 120 * KIB > 8 * small
     b.mend()
-    assert right.drain(200) == 200
-    # The first goes alone, and what follows the last full frame waits.
+    assert right.drain(140) == 140
+    # The first one or two go alone, and what follows the last full frame waits.
     assert [int(post["len"]) // (48 + KIB) for _, _, post in posts
-            if int(post["len"]) > 48] == [1, 61, 61, 61]
+            if int(post["len"]) > 48] in ([1, 61, 61], [1, 1, 61, 61])
     with within(10, a):
         until("the stage has shrunk", lambda: stage() == small)
 

@@ -11,7 +11,7 @@ from lab.host import until
 from lab.soak import reload_under_fire
 from lab.system import ROOT, output
 from rds import (KIB, MIB, PAGE, SYSCTL, Socket, connected, connection, core, fresh_lane, needs,
-                 pool, reload, tracing)
+                 pool, reload)
 
 
 @needs("timed roce")
@@ -172,10 +172,8 @@ def test_unread_message_of_64_bytes_holds_at_most_512(a, b):
 
 @needs("once")
 def test_connections_send_and_receive_on_all_completion_vectors(a, b):
-    connected(a, b)
-    await_redials()
-    with tracing(a, "rdma_core:cq_alloc") as hits:
-        for _ in range(4):
-            connected(a, b, tos=fresh_lane())
-    # A connection has one CQ, and a software device has a vector for each CPU.
-    assert sorted(hit["comp_vector"] for _, _, hit in hits) == ["0", "0", "1", "1"]
+    lanes = [fresh_lane() for _ in range(4)]
+    for tos in lanes:
+        connected(a, b, tos=tos)
+    # A software device has a vector for each CPU.
+    assert sorted(connection(a, b, tos)["vectors"] for tos in lanes) == ["0/1", "0/1", "1/0", "1/0"]

@@ -4,7 +4,6 @@ import errno
 import socket
 import struct
 import time
-from itertools import pairwise
 
 from lab.guest import Op, Sys, words
 from lab.host import until
@@ -91,20 +90,37 @@ def test_each_operation_is_reported_once_and_only_on_request(a, b):
     assert user.has_nothing()
 
 
+def behind_reads(hits):
+    """For each READ, return the messages and WRITEs that were posted before it was over."""
+    found, running = [], []
+    for _, event, hit in hits:
+        if event == "rds_ib_completion":
+            running = [(ids, posts) for ids, posts in running if hit["id"] not in ids]
+            continue
+        for ids, posts in running:
+            ids.add(hit["id"])
+            if hit["opcode"] in (WRITE_OPCODE, SEND_OPCODE) and int(hit["len"]) > 48:
+                posts.append(hit)
+        if hit["opcode"] in READ_OPCODES:
+            found.append([])
+            running.append(({hit["id"]}, found[-1]))
+    return found
+
+
 @needs("our-b wide")
-def test_frames_and_writes_are_fenced_after_reads(a, b):
+def test_frames_and_writes_do_not_overtake_reads(a, b):
     owner, user = connected(a, b)
     remote, copy, source = owner.buffer(16 * KIB), user.buffer(16 * KIB), user.buffer(16 * KIB)
     cookie = owner.share(remote)
     user.round_trip()
-    with tracing(b, "rds_ib_post_send", on=connection(b, a)) as hits:
+    with tracing(b, "rds_ib_post_send", "rds_ib_completion", on=connection(b, a)) as hits:
         user.transfer(cookie, copy, 0)
+        user.transfer(cookie, copy, FENCE)
         user.rdma(cookie, copy, FENCE | SILENT, payload=b"")
         user.transfer(cookie, source, WRITE)
-    posts = [(hit["opcode"], int(hit["flags"], 0) & FENCE_FLAG) for _, _, hit in hits]
-    after_reads = [later for earlier, later in pairwise(posts) if earlier[0] in READ_OPCODES]
-    assert after_reads[0] == (SEND_OPCODE, FENCE_FLAG)
-    assert after_reads[1] in ((WRITE_OPCODE, FENCE_FLAG), (SEND_OPCODE, FENCE_FLAG))
+    behind = behind_reads(hits)
+    assert len(behind) >= 3 and not behind[0]
+    assert all(int(posts[0]["flags"], 0) & FENCE_FLAG for posts in behind if posts)
     assert copy.holds(remote) and remote.holds(source)
 
 

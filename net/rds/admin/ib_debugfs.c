@@ -25,7 +25,8 @@ static void rds_ib_debugfs_show_queues(struct seq_file *file, const struct rds_i
 
 	rds_ib_tx_get_info(ep->tx, &tx);
 	rds_ib_rx_get_info(ep->rx, &rx);
-	seq_printf(file, " qp=%u format=%s", ep->info.qp_num, ep->fast_version ? "fast" : "stock");
+	seq_printf(file, " qp=%u vectors=%u/%u format=%s", ep->info.qp_num, ep->info.send_vector,
+		   ep->info.recv_vector, ep->fast_version ? "fast" : "stock");
 	if (ep->fast_version)
 		seq_printf(file, " version=%u credits=%u/%u paused=%d pausing=%d", ep->fast_version,
 			   tx.credits, tx.peer_window, tx.paused, tx.pausing);
@@ -57,18 +58,19 @@ DEFINE_SHOW_ATTRIBUTE(rds_ib_connections);
 
 static void rds_ib_debugfs_show_pool(struct seq_file *file, struct rds_ib_pool *pool)
 {
-	const u32 *counts = pool->counts;
+	struct rds_ib_pool_info info;
+	const u32 *counts = info.counts;
 
+	rds_ib_pool_get_info(pool, &info);
 	seq_printf(file, "device=%s pool=%s limit=%u", dev_name(&pool->dev->ib->dev),
 		   pool->id == RDS_IB_POOL_8K ? "8k" : "1m", pool->limit);
-	spin_lock_bh(&pool->lock);
 	seq_printf(file, " total=%u clean=%u used=%u free=%u dying=%u revoked=%u drop=%u",
-		   pool->total, counts[RDS_IB_MR_CLEAN], counts[RDS_IB_MR_USED],
-		   counts[RDS_IB_MR_FREE], counts[RDS_IB_MR_DYING] + counts[RDS_IB_MR_DYING_ALONE],
+		   info.total,
+		   counts[RDS_IB_MR_CLEAN] + counts[RDS_IB_MR_READY] + counts[RDS_IB_MR_SPENT],
+		   counts[RDS_IB_MR_USED], counts[RDS_IB_MR_FREE],
+		   counts[RDS_IB_MR_DYING] + counts[RDS_IB_MR_DYING_ALONE],
 		   counts[RDS_IB_MR_REVOKED], counts[RDS_IB_MR_DROP]);
-	seq_printf(file, " pinned_pages=%lu stale_pages=%lu", pool->pinned, pool->stale);
-	spin_unlock_bh(&pool->lock);
-	seq_putc(file, '\n');
+	seq_printf(file, " pinned_pages=%lu stale_pages=%lu\n", info.pinned, info.stale);
 }
 
 static int rds_ib_pools_show(struct seq_file *file, void *unused)

@@ -79,6 +79,11 @@ extern struct fault_attr rds_ib_faults[RDS_IB_FAULTS];
 /* If set, each device that is added gets the worst limits of any known adapter. */
 extern bool rds_ib_small_limits;
 
+static inline bool rds_ib_fault_is_armed(enum rds_ib_fault fault)
+{
+	return READ_ONCE(rds_ib_faults[fault].probability);
+}
+
 static inline bool rds_ib_should_fail(enum rds_ib_fault fault)
 {
 	return should_fail(&rds_ib_faults[fault], 1);
@@ -89,6 +94,11 @@ void rds_ib_fault_init(struct dentry *parent);
 #else
 
 #define rds_ib_small_limits false
+
+static inline bool rds_ib_fault_is_armed(enum rds_ib_fault fault)
+{
+	return false;
+}
 
 static inline bool rds_ib_should_fail(enum rds_ib_fault fault)
 {

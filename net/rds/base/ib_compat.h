@@ -11,6 +11,8 @@
 
 #include <linux/dma-mapping.h>
 #include <linux/hrtimer.h>
+#include <linux/shrinker.h>
+#include <linux/slab.h>
 #include <linux/workqueue.h>
 #include <rds/core.h>
 
@@ -25,6 +27,36 @@ static inline void hrtimer_setup(struct hrtimer *timer,
 {
 	hrtimer_init(timer, clock, mode);
 	timer->function = expire;
+}
+#endif
+
+/* Return a registered shrinker that has the callbacks of @model, or NULL. Context: May sleep. */
+static inline struct shrinker *rds_ib_shrinker_create(const struct shrinker *model)
+{
+#ifdef RDS_IB_HAVE_SHRINKER_ALLOC
+	struct shrinker *shrinker = shrinker_alloc(0, KBUILD_MODNAME);
+
+	if (!shrinker)
+		return NULL;
+	shrinker->count_objects = model->count_objects;
+	shrinker->scan_objects = model->scan_objects;
+	shrinker_register(shrinker);
+	return shrinker;
+#else
+	struct shrinker *shrinker = kmemdup(model, sizeof(*model), GFP_KERNEL);
+
+	if (shrinker && !register_shrinker(shrinker, KBUILD_MODNAME))
+		return shrinker;
+	kfree(shrinker);
+	return NULL;
+#endif
+}
+
+#ifndef RDS_IB_HAVE_SHRINKER_ALLOC
+static inline void shrinker_free(struct shrinker *shrinker)
+{
+	unregister_shrinker(shrinker);
+	kfree(shrinker);
 }
 #endif
 

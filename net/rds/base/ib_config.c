@@ -16,9 +16,8 @@ struct rds_ib_config rds_ib_config = {
 	/* 7 means for ever on some devices, and 1 gives up at 1% loss. */
 	.retry_count = 6,
 	.prefer_frmr = true,
-	/* Devices round queues up to a power of two; these stay below one. */
+	/* Devices round queues up to a power of two; this stays below one. */
 	.max_send_wr = 120,
-	.max_recv_wr = 240,
 	.max_unsignaled_wr = 16,
 	.max_connections = 16384,
 	.mr_grace_ms = 4,
@@ -49,7 +48,7 @@ static unsigned int max_grace_ms = 60 * MSEC_PER_SEC;
 
 static struct ctl_table settings[] = {
 	SETTING(max_send_wr, proc_douintvec_minmax, SYSCTL_ONE, NULL),
-	SETTING(max_recv_wr, proc_douintvec_minmax, SYSCTL_ONE, NULL),
+	SETTING(max_recv_wr, proc_douintvec_minmax, NULL, NULL),
 	SETTING(max_unsignaled_wr, proc_douintvec_minmax, SYSCTL_ONE, &max_chain),
 	SETTING(max_recv_allocation, proc_doulongvec_minmax, NULL, NULL),
 	SETTING(flow_control, proc_douintvec_minmax, NULL, NULL),

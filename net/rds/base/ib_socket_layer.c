@@ -5,15 +5,15 @@
  * The module runs with an unmodified rds.ko, whose transport interface lacks some
  * things that delivery and memory safety need. Each function here stands for a helper
  * that rds.ko could export, and says why it is needed. `make lint` checks that no
- * other file names these fields.
+ * other file names these fields, but for the header, which has those for every message.
  */
+#include <linux/hugetlb.h>
+#include <linux/pagemap.h>
+
 #include "ib_base.h"
 
 /* The socket layer leaves m_ack_seq to the transport. This value means that no ack will come. */
 #define ACK_WAIVED	1
-
-/* Until the first registration no message has a region, and senders are spared cp_lock. */
-static bool regions_in_use __read_mostly;
 
 /* Return the path's RDS_CONN_* state. The BTF of rds.ko has no inline helpers. Context: Any. */
 int rds_ib_path_state(const struct rds_conn_path *path)
@@ -53,13 +53,28 @@ u64 rds_ib_path_next_rx_seq(const struct rds_conn_path *path)
 }
 
 /*
- * Have the socket layer accept any sequence number. It does not notice that a peer has
- * restarted, and would drop the peer's first messages as duplicates.
+ * Set that number. The socket layer does not notice that a peer has restarted, and would drop
+ * the peer's first messages as duplicates. And a late delivery would take the number back.
  * Context: Under rx->lock, or before the QP's first receive is posted.
  */
-void rds_ib_path_restart_rx_seq(struct rds_conn_path *path)
+void rds_ib_path_set_next_rx_seq(struct rds_conn_path *path, u64 seq)
 {
-	path->cp_next_rx_seq = 0;
+	path->cp_next_rx_seq = seq;
+}
+
+/*
+ * Do now what the socket layer would do with a message's number, since that message is to be
+ * delivered after later ones. Return false if it is a duplicate. Context: Under rx->lock.
+ */
+bool rds_ib_path_accept_early(struct rds_conn_path *path, struct rds_header *hdr)
+{
+	u64 seq = be64_to_cpu(hdr->h_sequence);
+
+	if (seq < path->cp_next_rx_seq && (hdr->h_flags & RDS_FLAG_RETRANSMITTED))
+		return false;
+	hdr->h_flags &= ~RDS_FLAG_RETRANSMITTED;
+	path->cp_next_rx_seq = seq + 1;
+	return true;
 }
 
 /**
@@ -148,10 +163,10 @@ static int rds_ib_msg_is_acked(struct rds_message *rm, u64 seq)
 	return rds_ib_msg_seq(rm) <= seq || rm->m_ack_seq == ACK_WAIVED;
 }
 
-/* Drop the messages up to @seq, and those whose ack is waived. Context: Process or softirq. */
-void rds_ib_path_drop_acked(struct rds_conn_path *path, u64 seq)
+/* Drop the messages up to @seq, and any whose ack has just been @waived. Context: Not hardirq. */
+void rds_ib_path_drop_acked(struct rds_conn_path *path, u64 seq, bool waived)
 {
-	rds_send_path_drop_acked(path, seq, rds_ib_msg_is_acked);
+	rds_send_path_drop_acked(path, seq, waived ? rds_ib_msg_is_acked : NULL);
 }
 
 /*
@@ -191,26 +206,8 @@ bool rds_ib_cong_assign(struct rds_cong_map *map, u16 port, bool congested)
 	return congested ? !test_and_set_bit_le(bit, page) : test_and_clear_bit_le(bit, page);
 }
 
-/* A transport is not told of a cancel or a close, so it has to look. Context: Any. */
-enum rds_ib_msg_owner rds_ib_msg_owner(const struct rds_message *rm)
-{
-	if (!rm->m_rs)
-		return RDS_IB_MSG_NO_SOCKET;
-	if (test_bit(RDS_MSG_ON_SOCK, &rm->m_flags))
-		return RDS_IB_MSG_WANTED;
-	/* Pairs with the locks that rds_release() takes after it has set SOCK_DEAD. */
-	smp_rmb();
-	return sock_flag(&rm->m_rs->rs_sk, SOCK_DEAD) ? RDS_IB_MSG_CLOSED : RDS_IB_MSG_CANCELED;
-}
-
-/* The socket layer asks for an ack by a flag, which it leaves out of the header. Context: Any. */
-bool rds_ib_msg_asks_for_ack(const struct rds_message *rm)
-{
-	return test_bit(RDS_MSG_ACK_REQUIRED, &rm->m_flags);
-}
-
 /*
- * That flag does not tell a routine request from that of a socket which will soon block.
+ * The socket layer's request for an ack may be routine, or from a socket which will soon block.
  * Context: Any; the answer is a hint.
  */
 bool rds_ib_msg_sndbuf_is_half_full(const struct rds_message *rm)
@@ -222,14 +219,23 @@ bool rds_ib_msg_sndbuf_is_half_full(const struct rds_message *rm)
 }
 
 /*
- * RDS has no MSG_MORE. A program that sends while it has unread messages is likely to
- * send again at once, so this takes its place. Context: Any; the answer is a hint.
+ * Dirty pages that the socket layer has pinned, unless that would take a lock which softirq must
+ * not. That is so for the clean pages of a file. Return true if all are dirty. Context: Any.
  */
-bool rds_ib_msg_socket_has_unread(const struct rds_message *rm)
+bool rds_ib_try_dirty(struct scatterlist *sg, unsigned int nr_pages)
 {
-	const struct rds_sock *rs = READ_ONCE(rm->m_rs);
+	for (unsigned int i = 0; i < nr_pages; i++) {
+		struct folio *folio = page_folio(sg_page(&sg[i]));
 
-	return rs && !list_empty(&rs->rs_recv_queue);
+		if (folio_test_dirty(folio))
+			continue;
+		if (!(folio_test_swapbacked(folio) || folio_test_hugetlb(folio)) ||
+		    !folio_trylock(folio))
+			return false;
+		folio_mark_dirty(folio);
+		folio_unlock(folio);
+	}
+	return true;
 }
 
 /**
@@ -237,14 +243,19 @@ bool rds_ib_msg_socket_has_unread(const struct rds_message *rm)
  * @rm: the message
  * @deferred: a list, for rds_ib_msg_put_deferred(), that takes the reference if need be
  *
- * The last put of a READ or an atomic dirties user pages, which can sleep. Such messages
- * are linked through m_final_op, which the socket layer sets and never reads.
+ * The last put of a READ or an atomic dirties user pages, which can sleep. If a READ's pages
+ * can be dirtied here, it is passed off as a WRITE. Other such messages are linked through
+ * m_final_op, which the socket layer sets and never reads.
  *
  * Context: Process or softirq. The caller has @deferred to itself.
  */
 void rds_ib_msg_put_atomic(struct rds_message *rm, struct rds_message **deferred)
 {
-	if (rm->atomic.op_active || (rm->rdma.op_active && !rm->rdma.op_write)) {
+	struct rm_rdma_op *op = &rm->rdma;
+
+	if (op->op_active && !op->op_write && rds_ib_try_dirty(op->op_sg, op->op_nents))
+		op->op_write = 1;
+	if (rm->atomic.op_active || (op->op_active && !op->op_write)) {
 		rm->m_final_op = *deferred;
 		*deferred = rm;
 	} else {
@@ -378,12 +389,6 @@ void rds_ib_msg_report_ops(struct rds_message *rm, u8 notify, int status)
 	rds_message_unmapped(rm);
 }
 
-/* rds_recv_incoming() does not say whether a socket has kept the message. Context: Any. */
-bool rds_ib_inc_was_queued(const struct rds_incoming *inc)
-{
-	return refcount_read(&inc->i_refcount) > 1;
-}
-
 /*
  * Return a new region's RDS_RDMA_USE_ONCE and RDS_RDMA_INVALIDATE. They are not passed to
  * get_mr, but its @key points into the struct rds_mr that has them. Context: get_mr.
@@ -396,13 +401,6 @@ u32 rds_ib_region_flags(const u32 *key)
 	       (region->r_invalidate ? RDS_RDMA_INVALIDATE : 0);
 }
 
-/* Note that messages may have regions from now on. Context: Any. */
-void rds_ib_regions_in_use(void)
-{
-	if (!READ_ONCE(regions_in_use))
-		WRITE_ONCE(regions_in_use, true);
-}
-
 /* The reference stays if it is the last, because its put would call free_mr under cp_lock. */
 static void rds_ib_msg_detach_locked(struct rds_message *rm)
 {
@@ -412,15 +410,21 @@ static void rds_ib_msg_detach_locked(struct rds_message *rm)
 		WRITE_ONCE(rm->rdma.op_rdma_mr, NULL);
 }
 
-static void rds_ib_list_detach_locked(struct list_head *messages, unsigned long first_seq)
+/* Return false if the list is empty, or its first message is newer than @first_seq. */
+static __always_inline bool rds_ib_list_detach_locked(struct list_head *messages,
+						      unsigned long first_seq)
 {
 	struct rds_message *rm;
 
 	list_for_each_entry_reverse(rm, messages, m_conn_item) {
-		if ((long)(rds_ib_msg_seq(rm) - first_seq) < 0)
-			break;
-		rds_ib_msg_detach_locked(rm);
+		long ahead = rds_ib_msg_seq(rm) - first_seq;
+
+		if (ahead >= 0)
+			rds_ib_msg_detach_locked(rm);
+		if (ahead <= 0)
+			return true;
 	}
+	return false;
 }
 
 /**
@@ -438,16 +442,11 @@ void rds_ib_path_detach_regions(struct rds_conn_path *path, unsigned long *next_
 {
 	unsigned long flags;
 
-	if (!READ_ONCE(regions_in_use))
-		return;
-	/* Pairs with the release below, on a CPU that has detached the caller's message. */
-	if (smp_load_acquire(next_seq) == (unsigned long)READ_ONCE(path->cp_next_tx_seq))
-		return;
 	spin_lock_irqsave(&path->cp_lock, flags);
-	rds_ib_list_detach_locked(&path->cp_send_queue, *next_seq);
-	/* Another CPU may have moved the newest here, to pass them to the transport. */
-	rds_ib_list_detach_locked(&path->cp_retrans, *next_seq);
-	/* Pairs with the acquire above. */
+	/* Another CPU may have moved some to cp_retrans, to pass them to the transport. */
+	if (!rds_ib_list_detach_locked(&path->cp_send_queue, *next_seq))
+		rds_ib_list_detach_locked(&path->cp_retrans, *next_seq);
+	/* Pairs with rds_ib_path_has_newer(). */
 	smp_store_release(next_seq, path->cp_next_tx_seq);
 	spin_unlock_irqrestore(&path->cp_lock, flags);
 }
@@ -455,7 +454,7 @@ void rds_ib_path_detach_regions(struct rds_conn_path *path, unsigned long *next_
 /**
  * rds_ib_msg_detach_region - do the same for one message that the transport is taking
  * @path: its path
- * @rm: the message, which can get here before its own sendmsg() has detached it
+ * @rm: a message with a region. It can get here before its own sendmsg() has detached it
  * @invalidate: receives whether the program wants the returned region's key dead at once
  *
  * Context: Process. Takes cp_lock.
@@ -467,8 +466,6 @@ void *rds_ib_msg_detach_region(struct rds_conn_path *path, struct rds_message *r
 {
 	struct rds_mr *region;
 
-	if (!READ_ONCE(rm->rdma.op_rdma_mr))
-		return NULL;
 	spin_lock_irq(&path->cp_lock);
 	rds_ib_msg_detach_locked(rm);
 	region = rm->rdma.op_rdma_mr;

@@ -92,6 +92,7 @@ struct rds_ib_cm_ep *rds_ib_cm_ep_alloc(struct rds_ib_conn *ic);
 int rds_ib_monitor_add(struct rds_ib_cm_conn *cc, const struct in6_addr *peer);
 void rds_ib_monitor_remove(struct rds_ib_cm_conn *cc);
 bool rds_ib_monitor_may_connect(struct rds_ib_cm_conn *cc);
+bool rds_ib_monitor_peer_is_stock(const struct rds_ib_cm_conn *cc);
 void rds_ib_monitor_note_up(struct rds_ib_cm_ep *cep);
 void rds_ib_monitor_note_failure(struct rds_ib_cm_conn *cc);
 void rds_ib_monitor_stop(void);

@@ -118,6 +118,8 @@ static void rds_ib_cm_note_up(struct rds_ib_cm_ep *cep)
 
 	rdma_read_gids(cep->cm_id, &ep->info.local_gid, &ep->info.peer_gid);
 	ep->info.qp_num = ep->qp->qp_num;
+	ep->info.send_vector = ep->send_cq->vector;
+	ep->info.recv_vector = ep->recv_cq->vector;
 	ep->info.service_level = route ? route->sl : 0;
 	rds_ib_monitor_note_up(cep);
 	WRITE_ONCE(ep->was_up, true);
@@ -269,7 +271,30 @@ static void rds_ib_cm_qp_event(struct ib_event *event, void *context)
 	}
 }
 
-/* Give an endpoint that has its device a CQ and a QP, and start its deadline. */
+/* With two CQs on different vectors, one CPU can receive while another completes the sends. */
+static int rds_ib_cm_create_cqs(struct rds_ib_endpoint *ep, struct rds_ib_wr_range *ranges,
+				const struct ib_qp_cap *cap)
+{
+	struct rds_ib_wr_range recv_only[RDS_IB_WR_KINDS] = {};
+	u32 vectors = rds_ib_device_vectors(ep->dev);
+	bool apart = vectors > 1;
+	struct rds_ib_cq *cq;
+
+	if (apart)
+		swap(recv_only[RDS_IB_WR_RECV], ranges[RDS_IB_WR_RECV]);
+	cq = rds_ib_cq_create(ep->dev, cap->max_send_wr + (apart ? 0 : cap->max_recv_wr),
+			      ep->conn->id + vectors / 2, ranges);
+	if (IS_ERR(cq))
+		return PTR_ERR(cq);
+	ep->send_cq = cq;
+	if (apart)
+		cq = rds_ib_cq_create(ep->dev, cap->max_recv_wr, ep->conn->id, recv_only);
+	if (!IS_ERR(cq))
+		ep->recv_cq = cq;
+	return PTR_ERR_OR_ZERO(cq);
+}
+
+/* Give an endpoint that has its device CQs and a QP, and start its deadline. */
 static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 {
 	unsigned int ack_timeout = READ_ONCE(rds_ib_config.ack_timeout);
@@ -281,7 +306,6 @@ static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = IB_QPT_RC,
 	};
-	struct rds_ib_cq *cq;
 	int ret;
 
 	rds_ib_endpoint_set_state(ep, RDS_IB_EP_CONNECTING);
@@ -291,22 +315,21 @@ static int rds_ib_cm_build(struct rds_ib_cm_ep *cep)
 		rdma_set_ack_timeout(cep->cm_id, ack_timeout);
 	/* Resolving has had a time limit of its own, and may have needed all of it. */
 	rds_ib_cm_start_deadline(cep);
+	ep->expects_stock = ep->passive ? !ep->fast_version :
+					  rds_ib_monitor_peer_is_stock(rds_ib_cm_conn(ep->conn));
 	rds_ib_rx_build(ep->rx, ranges, &attr.cap);
-	ret = rds_ib_tx_build(ep->tx, ranges, &attr.cap);
+	ret = rds_ib_tx_build(ep->tx, ranges, &attr.cap) ?:
+	      rds_ib_cm_create_cqs(ep, ranges, &attr.cap);
 	if (ret)
 		return ret;
-	cq = rds_ib_cq_create(ep->dev, attr.cap.max_send_wr + attr.cap.max_recv_wr, ep->conn->id,
-			      ranges);
-	if (IS_ERR(cq))
-		return PTR_ERR(cq);
-	ep->cq = cq;
-	attr.send_cq = cq->ib;
-	attr.recv_cq = cq->ib;
+	attr.send_cq = ep->send_cq->ib;
+	attr.recv_cq = ep->recv_cq->ib;
 	ret = rdma_create_qp(cep->cm_id, ep->dev->pd, &attr);
 	if (ret)
 		return ret;
 	ep->qp = cep->cm_id->qp;
-	rds_ib_cq_set_qp(cq, ep->qp);
+	rds_ib_cq_set_qp(ep->send_cq, ep->qp);
+	rds_ib_cq_set_qp(ep->recv_cq, ep->qp);
 	return 0;
 }
 

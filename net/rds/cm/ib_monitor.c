@@ -36,6 +36,7 @@ struct rds_ib_peer {
 	struct rcu_head rcu;
 	unsigned long heard_at;		/* when any of them last found the peer alive */
 	atomic_t connects;		/* grows whenever one of them comes up */
+	bool is_stock;			/* the last to come up had stock's format */
 
 	/* The worker's */
 	unsigned long probed_at;
@@ -157,6 +158,12 @@ bool rds_ib_monitor_may_connect(struct rds_ib_cm_conn *cc)
 	return false;
 }
 
+/* Tell whether the connection's peer was last seen to run stock, on any lane. Context: Any. */
+bool rds_ib_monitor_peer_is_stock(const struct rds_ib_cm_conn *cc)
+{
+	return READ_ONCE(cc->peer->is_stock);
+}
+
 /* Note that an endpoint is coming up. Context: cp_cm_lock is held. */
 void rds_ib_monitor_note_up(struct rds_ib_cm_ep *cep)
 {
@@ -166,6 +173,7 @@ void rds_ib_monitor_note_up(struct rds_ib_cm_ep *cep)
 	cc->failures = 0;
 	WRITE_ONCE(cc->reconnect, RDS_IB_RECONNECT_ALWAYS);
 	WRITE_ONCE(cc->peer->heard_at, jiffies);
+	WRITE_ONCE(cc->peer->is_stock, !cep->base.fast_version);
 	atomic_inc(&cc->peer->connects);
 }
 

@@ -98,8 +98,10 @@ static void rds_ib_cm_release(struct rds_ib_cm_ep *cep)
 
 	if (ep->qp)
 		rds_ib_cm_destroy_qp(cep);
-	if (ep->cq)
-		rds_ib_cq_destroy(ep->cq);
+	if (ep->recv_cq && ep->recv_cq != ep->send_cq)
+		rds_ib_cq_destroy(ep->recv_cq);
+	if (ep->send_cq)
+		rds_ib_cq_destroy(ep->send_cq);
 	rds_ib_rx_release(ep->rx);
 	rds_ib_tx_release(ep->tx);
 	if (cep->cm_id)

@@ -67,21 +67,23 @@ struct rds_ib_device *rds_ib_conn_get_device(struct rds_ib_conn *ic)
 }
 
 /*
- * Count a message that a socket holds. That socket may be bound to another transport and
- * so not hold this module, whose code has to free the message. Context: Any.
+ * Count messages that a socket holds. That socket may be bound to another transport and
+ * so not hold this module, whose code has to free them. Context: Any.
  */
-void rds_ib_conn_add_unread(struct rds_ib_conn *ic)
+void rds_ib_conn_add_unread(struct rds_ib_conn *ic, u32 messages)
 {
-	if (atomic_inc_return(&ic->unread) == 1)
+	if (!atomic_fetch_add(messages, &ic->unread))
 		__module_get(THIS_MODULE);
 }
 
 /* Undo rds_ib_conn_add_unread(). Context: Any. */
-void rds_ib_conn_remove_unread(struct rds_ib_conn *ic)
+void rds_ib_conn_remove_unread(struct rds_ib_conn *ic, u32 messages)
 {
 	rcu_read_lock();
-	if (atomic_dec_and_test(&ic->unread)) {
-		wake_up_var(&ic->unread);
+	if (atomic_sub_and_test(messages, &ic->unread)) {
+		/* Pairs with the grace period that follows the start of an unload. */
+		if (READ_ONCE(rds_ib_unloading))
+			wake_up_var(&ic->unread);
 		module_put(THIS_MODULE);
 	}
 	rcu_read_unlock();

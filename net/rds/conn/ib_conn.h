@@ -27,6 +27,7 @@ struct rds_ib_txq;
  *	path is up and RDS_IN_XMIT is held. Otherwise it is read under RCU.
  * @session: belongs to the sender of @ep, under its lock
  * @txq: belongs to the tx layer
+ * @undetached_seq: the first message that may still hold a region; under cp_lock
  * @firsts: belongs to the receiver of @ep, under its lock
  * @unread: delivered messages that sockets still hold
  * @last_drop: why the last endpoint that had been up ended; set by the cm layer
@@ -41,6 +42,7 @@ struct rds_ib_conn {
 	struct rds_ib_endpoint __rcu *ep;
 	struct rds_ib_session session;
 	struct rds_ib_txq *txq;
+	unsigned long undetached_seq;
 	struct rds_ib_first_msgs firsts;
 	atomic_t unread;
 	enum rds_ib_reason last_drop;
@@ -65,13 +67,17 @@ enum rds_ib_endpoint_state {
  * @tx: the sending half
  * @rx: the receiving half
  * @frames: how many frames have been received; written by @rx, read without a lock
+ * @received_seq: the last message that has been; likewise
+ * @more_coming: @rx is delivering a frame that has more messages; likewise
  * @dev: of which it is a user; NULL until the CM has chosen one, and after the teardown
- * @cq: for both queues of @qp
+ * @send_cq: of @qp
+ * @recv_cq: the same as @send_cq if the device has only one completion vector
  * @qp: NULL until it has been built
  * @passive: the peer connected
+ * @expects_stock: the peer has last spoken stock's format, or has asked for that
  * @fast_version: of the fast format, or 0 for stock's; fixed before any receive is posted
  * @was_up: it has been established, and @info is valid
- * @info: what rds-info shows
+ * @info: what rds-info and debugfs show
  *
  * rds_ib_endpoint_attach() sets @dev. The cm layer clears it, and writes the fields after it.
  */
@@ -83,11 +89,15 @@ struct rds_ib_endpoint {
 	struct rds_ib_tx *tx;
 	struct rds_ib_rx *rx;
 	u32 frames;
+	atomic64_t received_seq;
+	bool more_coming;
 
 	struct rds_ib_device *dev;
-	struct rds_ib_cq *cq;
+	struct rds_ib_cq *send_cq;
+	struct rds_ib_cq *recv_cq;
 	struct ib_qp *qp;
 	bool passive;
+	bool expects_stock;
 	u8 fast_version;
 	bool was_up;
 	struct {
@@ -95,6 +105,8 @@ struct rds_ib_endpoint {
 		union ib_gid peer_gid;
 		u32 qp_num;
 		u8 service_level;
+		u32 send_vector;
+		u32 recv_vector;
 	} info;
 };
 
@@ -130,8 +142,8 @@ static inline bool rds_ib_endpoint_failed(const struct rds_ib_endpoint *ep)
 int rds_ib_conn_add(struct rds_ib_conn *ic, struct rds_connection *conn, gfp_t gfp);
 void rds_ib_conn_remove(struct rds_ib_conn *ic);
 struct rds_ib_device *rds_ib_conn_get_device(struct rds_ib_conn *ic);
-void rds_ib_conn_add_unread(struct rds_ib_conn *ic);
-void rds_ib_conn_remove_unread(struct rds_ib_conn *ic);
+void rds_ib_conn_add_unread(struct rds_ib_conn *ic, u32 messages);
+void rds_ib_conn_remove_unread(struct rds_ib_conn *ic, u32 messages);
 
 int rds_ib_endpoints_init(void);
 void rds_ib_endpoints_exit(void);

@@ -30,12 +30,14 @@ static const struct {
 	{
 		.driver = RDMA_DRIVER_RXE,
 		.features = RDS_IB_QUIRK_LATE_PACKETS | RDS_IB_QUIRK_FENCE_BLOCKS_RETRY |
-			    RDS_IB_QUIRK_POST_DELAYS_RETRY | RDS_IB_QUIRK_EVENT_BEFORE_NAK,
+			    RDS_IB_QUIRK_POST_DELAYS_RETRY | RDS_IB_QUIRK_EVENT_BEFORE_NAK |
+			    RDS_IB_QUIRK_COSTLY_POSTS | RDS_IB_QUIRK_NO_INTERRUPTS,
 	}, {
 		.driver = RDMA_DRIVER_SIW,
 		.features = RDS_IB_QUIRK_EVENT_BEFORE_NAK | RDS_IB_QUIRK_CONNECT_BLOCKS |
 			    RDS_IB_QUIRK_FRAGILE_LISTENER | RDS_IB_QUIRK_REG_NEEDS_PEER |
-			    RDS_IB_QUIRK_FLUSH_AS_OP_ERROR | RDS_IB_QUIRK_LENDS_PAGES,
+			    RDS_IB_QUIRK_FLUSH_AS_OP_ERROR | RDS_IB_QUIRK_LENDS_PAGES |
+			    RDS_IB_QUIRK_COSTLY_POSTS | RDS_IB_QUIRK_NO_INTERRUPTS,
 	},
 };
 
@@ -100,11 +102,29 @@ static int rds_ib_caps_read_dma(struct rds_ib_caps *caps, struct ib_device *ib)
 	return ret;
 }
 
+/* Return the speed of the device's fastest port in Gb/s, or 0. Context: Process; may sleep. */
+u32 rds_ib_caps_read_gbps(struct ib_device *ib)
+{
+	/* Of one lane, by the bit of enum ib_port_speed, from SDR to XDR */
+	static const u8 lane_gbps[] = { 2, 5, 10, 10, 14, 25, 50, 100, 200 };
+	struct ib_port_attr attr;
+	int gbps = 0;
+	u32 port;
+
+	rdma_for_each_port(ib, port) {
+		if (ib_query_port(ib, port, &attr) || !attr.active_speed)
+			continue;
+		gbps = max(gbps, ib_width_enum_to_int(attr.active_width) *
+			   lane_gbps[min_t(u32, __fls(attr.active_speed), sizeof(lane_gbps) - 1)]);
+	}
+	return gbps;
+}
+
 /* Fill in @caps. Return -EOPNOTSUPP if the transport cannot use the device. Context: Process. */
 int rds_ib_caps_read(struct rds_ib_caps *caps, struct ib_device *ib)
 {
 	const struct ib_device_attr *attr = &ib->attrs;
-	/* A QP's two queues share one CQ. */
+	/* A QP's two queues may share one CQ. */
 	u32 queue = min(attr->max_qp_wr, attr->max_cqe / 2);
 	/* An MR's page must lie within one of the host's. */
 	u32 page_sizes = attr->page_size_cap & (2 * PAGE_SIZE - 1);

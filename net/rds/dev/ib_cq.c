@@ -1,34 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Completions, dispatched in softirq by the range that their wr_id falls in.
+ * Completions, polled in softirq and dispatched by the range that their wr_id falls in.
  *
- * The wr_ids of a CQ are the addresses of one array of struct ib_cqe, which all share
- * one handler. So the RDMA core does the polling, and the markers of ib_drain_qp(),
- * which lie outside the array, run their own handler. A failed completion is dispatched
- * like any other, since its wr_id is always valid.
+ * The wr_ids of a CQ are the addresses of one array of struct ib_cqe. The markers of
+ * ib_drain_qp() lie outside that array, and run their own handler. A failed completion is
+ * dispatched like any other, since its wr_id is always valid.
+ *
+ * The RDMA core could do the polling. But it would hand completions over one by one, and
+ * would have mlx5 hold them back for up to 32 microseconds.
  */
 #include <linux/wait_bit.h>
 
 #include "ib_dev.h"
 
-static void rds_ib_cq_dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
+/* One CQ handles this many completions before others get their turn. */
+#define POLL_BUDGET	256
+
+/* Dispatch the first completion, with those of its kind that follow. Return how many that is. */
+static u32 rds_ib_cq_dispatch(struct rds_ib_cq *cq, struct ib_wc *wcs, u32 most)
 {
-	struct rds_ib_cq *cq = ib_cq->cq_context;
+	const struct rds_ib_wr_range *range;
+	int kind = RDS_IB_WR_KINDS - 1;
+	u32 count = 0;
 
-	if (READ_ONCE(cq->destroyed))
-		return;
-	trace_rds_ib_completion(cq->qp_num, wc);
-	rds_ib_count(completions);
-	for (int kind = 0; kind < RDS_IB_WR_KINDS; kind++) {
-		const struct rds_ib_wr_range *range = &cq->ranges[kind];
-		size_t index = wc->wr_cqe - cq->first[kind];
-
-		if (index < range->count) {
-			range->done(range->context, index, wc);
-			return;
-		}
+	if ((size_t)(wcs->wr_cqe - cq->ids) >= cq->nr_ids) {
+		wcs->wr_cqe->done(cq->ib, wcs);
+		return 1;
 	}
-	WARN_ON_ONCE(1);
+	while (wcs->wr_cqe < cq->first[kind])
+		kind--;
+	range = &cq->ranges[kind];
+	for (; count < most; count++) {
+		size_t index = wcs[count].wr_cqe - cq->first[kind];
+
+		if (index >= range->count)
+			break;
+		trace_rds_ib_completion(cq->qp_num, &wcs[count]);
+		wcs[count].wr_id = index;
+	}
+	rds_ib_count_n(completions, count);
+	range->done(range->context, wcs, count);
+	return count;
+}
+
+static int rds_ib_cq_poll(struct irq_poll *poller, int budget)
+{
+	struct rds_ib_cq *cq = container_of(poller, struct ib_cq, iop)->cq_context;
+	int total = 0, count;
+
+	if (READ_ONCE(cq->destroyed)) {
+		irq_poll_complete(poller);
+		return 0;
+	}
+	do {
+		count = max(ib_poll_cq(cq->ib, RDS_IB_POLL_BATCH, cq->wcs), 0);
+		for (int i = 0; i < count;)
+			i += rds_ib_cq_dispatch(cq, &cq->wcs[i], count - i);
+		total += count;
+		if (total >= budget)
+			return budget;
+	} while (count == RDS_IB_POLL_BATCH);
+
+	irq_poll_complete(poller);
+	if (ib_req_notify_cq(cq->ib, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS) > 0)
+		irq_poll_sched(poller);
+	return total;
+}
+
+static void rds_ib_cq_own_interrupt(struct irq_work *work)
+{
+	struct rds_ib_cq *cq = container_of(work, struct rds_ib_cq, interrupt);
+
+	if (!READ_ONCE(cq->destroyed))
+		irq_poll_sched(&cq->ib->iop);
+}
+
+static void rds_ib_cq_interrupt(struct ib_cq *ib_cq, void *context)
+{
+	struct rds_ib_cq *cq = context;
+
+	/* A software device calls from a thread, where raising a softirq would wake ksoftirqd. */
+	if (!in_interrupt() && rds_ib_device_has(cq->dev, RDS_IB_QUIRK_NO_INTERRUPTS))
+		irq_work_queue(&cq->interrupt);
+	else
+		irq_poll_sched(&ib_cq->iop);
+}
+
+/*
+ * Return how many completion vectors to use. Drivers give their first vectors to the CPUs of
+ * the device's NUMA node, so those are the ones. Context: Any.
+ */
+u32 rds_ib_device_vectors(const struct rds_ib_device *dev)
+{
+	int node = ibdev_to_node(dev->ib);
+	u32 near = node == NUMA_NO_NODE ? 0 : nr_cpus_node(node);
+
+	return max(min_not_zero(near, (u32)dev->ib->num_comp_vectors), 1U);
 }
 
 /**
@@ -44,8 +111,11 @@ static void rds_ib_cq_dispatch(struct ib_cq *ib_cq, struct ib_wc *wc)
 struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spread,
 				   const struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS])
 {
+	const struct ib_cq_init_attr attr = {
+		.cqe = depth,
+		.comp_vector = spread % rds_ib_device_vectors(dev),
+	};
 	struct rds_ib_cq *cq;
-	struct ib_cqe *id;
 	u32 total = 0;
 	int ret;
 
@@ -55,19 +125,22 @@ struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spr
 	if (!cq)
 		return ERR_PTR(-ENOMEM);
 	cq->dev = dev;
-	id = cq->ids;
+	cq->vector = attr.comp_vector;
 	for (int kind = 0; kind < RDS_IB_WR_KINDS; kind++) {
 		cq->ranges[kind] = ranges[kind];
-		cq->first[kind] = id;
-		for (u32 i = 0; i < ranges[kind].count; i++)
-			id++->done = rds_ib_cq_dispatch;
+		cq->first[kind] = &cq->ids[cq->nr_ids];
+		cq->nr_ids += ranges[kind].count;
 	}
+	init_irq_work(&cq->interrupt, rds_ib_cq_own_interrupt);
 
-	cq->ib = ib_alloc_cq(dev->ib, cq, depth, spread % max(dev->ib->num_comp_vectors, 1),
-			     IB_POLL_SOFTIRQ);
+	cq->ib = ib_create_cq(dev->ib, rds_ib_cq_interrupt, NULL, cq, &attr);
 	ret = PTR_ERR_OR_ZERO(cq->ib);
-	if (!ret)
+	if (!ret) {
+		/* It must be this poller: mlx5 waits for it when it drains a dead adapter. */
+		irq_poll_init(&cq->ib->iop, POLL_BUDGET, rds_ib_cq_poll);
+		ib_req_notify_cq(cq->ib, IB_CQ_NEXT_COMP);
 		return cq;
+	}
 	kvfree(cq);
 	return ERR_PTR(ret);
 }
@@ -83,7 +156,9 @@ static void rds_ib_cq_free_worker(struct work_struct *work)
 	struct rds_ib_cq *cq = container_of(to_rcu_work(work), struct rds_ib_cq, free_work);
 	atomic_t *closing = &cq->dev->closing_cqs;
 
-	ib_free_cq(cq->ib);
+	irq_poll_disable(&cq->ib->iop);
+	ib_destroy_cq(cq->ib);
+	irq_work_sync(&cq->interrupt);
 	kvfree(cq);
 	if (atomic_dec_and_test(closing))
 		wake_up_var(closing);
@@ -93,11 +168,8 @@ static void rds_ib_cq_free_worker(struct work_struct *work)
  * rds_ib_cq_destroy - have a CQ freed after an RCU grace period
  * @cq: a CQ whose QPs have been drained and destroyed
  *
- * A provider can flush a request behind the drain's marker. So a handler may still be
- * running, and its context must be freed by RCU too. No handler starts after this call.
- *
- * ib_free_cq() does not wait for the last lines of the core's softirq poller, which
- * rearm the CQ. The grace period outlasts them.
+ * A provider can flush a request behind the drain's marker. So a poll may still be running,
+ * and the handlers' contexts must be freed by RCU too. No poll starts after this call.
  *
  * Context: Any.
  */

@@ -6,6 +6,7 @@
 #ifndef _RDS_IB_DEV_H
 #define _RDS_IB_DEV_H
 
+#include <linux/irq_work.h>
 #include <linux/kref.h>
 #include <linux/percpu-refcount.h>
 #include <rdma/ib_verbs.h>
@@ -19,6 +20,19 @@
 #define RDS_IB_READ_MRS		16
 /* A device with fewer MRs is not used. The pools keep up to half as many as spares. */
 #define RDS_IB_LEAST_MRS	2048U
+/* What every key needs is split into shards, and a CPU uses its own. Beyond this, CPUs share. */
+#define RDS_IB_MAX_SHARDS	16U
+
+static inline u32 rds_ib_nr_shards(void)
+{
+	return min(nr_cpu_ids, RDS_IB_MAX_SHARDS);
+}
+
+/* Return the shard of the calling CPU. Any other would be slower, but still right. */
+static inline u32 rds_ib_my_shard(void)
+{
+	return raw_smp_processor_id() % RDS_IB_MAX_SHARDS;
+}
 
 /* Which device has which of these is in the one table of ib_caps.c. */
 enum rds_ib_feature {
@@ -55,24 +69,28 @@ enum rds_ib_feature {
 
 	/* The rest are faults of software devices. */
 
+	/* The CPU does the device's work, so one post fewer is worth waiting for a timer. */
+	RDS_IB_QUIRK_COSTLY_POSTS	= BIT(16),
 	/* Packet handlers can still use a failed QP while it is destroyed. */
-	RDS_IB_QUIRK_LATE_PACKETS	= BIT(16),
+	RDS_IB_QUIRK_LATE_PACKETS	= BIT(17),
 	/* The retry of a fenced request waits for later READs too, and so for ever. */
-	RDS_IB_QUIRK_FENCE_BLOCKS_RETRY	= BIT(17),
+	RDS_IB_QUIRK_FENCE_BLOCKS_RETRY	= BIT(18),
 	/* Each post puts off a retransmission that is due. */
-	RDS_IB_QUIRK_POST_DELAYS_RETRY	= BIT(18),
+	RDS_IB_QUIRK_POST_DELAYS_RETRY	= BIT(19),
 	/* The access error event comes before the NAK is sent, and a teardown would cut it off. */
-	RDS_IB_QUIRK_EVENT_BEFORE_NAK	= BIT(19),
+	RDS_IB_QUIRK_EVENT_BEFORE_NAK	= BIT(20),
 	/* rdma_connect() blocks until TCP has connected or given up. */
-	RDS_IB_QUIRK_CONNECT_BLOCKS	= BIT(20),
+	RDS_IB_QUIRK_CONNECT_BLOCKS	= BIT(21),
 	/* A listener closes if a connection to it ends before it was accepted. */
-	RDS_IB_QUIRK_FRAGILE_LISTENER	= BIT(21),
+	RDS_IB_QUIRK_FRAGILE_LISTENER	= BIT(22),
 	/* A REG_MR on an idle send queue can wait behind the response to the peer's READ. */
-	RDS_IB_QUIRK_REG_NEEDS_PEER	= BIT(22),
+	RDS_IB_QUIRK_REG_NEEDS_PEER	= BIT(23),
 	/* A request whose TCP connection has broken fails with IB_WC_LOC_QP_OP_ERR. */
-	RDS_IB_QUIRK_FLUSH_AS_OP_ERROR	= BIT(23),
+	RDS_IB_QUIRK_FLUSH_AS_OP_ERROR	= BIT(24),
 	/* TCP keeps an unsignalled WRITE's pages, and a signalled WRITE can overtake a READ. */
-	RDS_IB_QUIRK_LENDS_PAGES	= BIT(24),
+	RDS_IB_QUIRK_LENDS_PAGES	= BIT(25),
+	/* A CQ's handler is called from a thread. */
+	RDS_IB_QUIRK_NO_INTERRUPTS	= BIT(26),
 };
 
 /* What the device can do, cut down to what this transport can use */
@@ -97,16 +115,18 @@ struct rds_ib_address {
 struct rds_ib_loopback_qp;
 
 /**
- * struct rds_ib_loopback - a device's own QP; ib_loopback.c owns it
+ * struct rds_ib_loopback - one shard's QP to its own device; ib_loopback.c owns it
+ * @dev: the device
  * @lock: guards the rest, and is held while rds_ib_loopback_run() waits
  * @qp: NULL before the first use, and when it could not be rebuilt
  * @addr: an address of the device, to build QPs on
- * @missing: the device has failed to make a QP; also read without the lock
+ * @missing: the device has failed to make this QP
  * @retry_delay: jiffies until @retry tries again
  * @retry: makes a QP while one is missing
  * @watchdog: ends a QP on which a request from rds_ib_loopback_post() is overdue
  */
 struct rds_ib_loopback {
+	struct rds_ib_device *dev;
 	struct mutex lock;	/* see above */
 	struct rds_ib_loopback_qp __rcu *qp;
 	struct rds_ib_address addr;
@@ -114,7 +134,7 @@ struct rds_ib_loopback {
 	unsigned long retry_delay;
 	struct delayed_work retry;
 	struct delayed_work watchdog;
-};
+} ____cacheline_aligned;
 
 /**
  * struct rds_ib_device - what the transport keeps for one RDMA device
@@ -122,12 +142,15 @@ struct rds_ib_loopback {
  * @pd: the one protection domain, so that every key works on every QP
  * @caps: what the transport may ask of it
  * @id: index in the table of devices
+ * @gbps: the speed of its fastest port
+ * @port_events: keeps @gbps current
+ * @missing_loopbacks: how many of @loopbacks are missing
  * @users: holders of @ib and @pd, whom the removal waits for
  * @unused: completed when the last of them has gone
  * @closing_cqs: CQs that wait for a grace period, and which the removal waits for too
  * @kref: holders of this structure's memory, who may outlast the removal
  * @rcu: the table is read under RCU
- * @loopback: the device's own QP
+ * @loopbacks: its own QPs
  * @priv: the memory layer's part
  */
 struct rds_ib_device {
@@ -135,12 +158,15 @@ struct rds_ib_device {
 	struct ib_pd *pd;
 	struct rds_ib_caps caps;
 	u32 id;
+	u32 gbps;
+	struct ib_event_handler port_events;
+	atomic_t missing_loopbacks;
 	struct percpu_ref users;
 	struct completion unused;
 	atomic_t closing_cqs;
 	struct kref kref;
 	struct rcu_head rcu;
-	struct rds_ib_loopback loopback;
+	struct rds_ib_loopback loopbacks[RDS_IB_MAX_SHARDS];
 	u8 priv[] ____cacheline_aligned;
 };
 
@@ -161,6 +187,12 @@ struct rds_ib_device_ops {
 static inline bool rds_ib_device_has(const struct rds_ib_device *dev, enum rds_ib_feature feature)
 {
 	return dev->caps.features & feature;
+}
+
+/* Return by how much to multiply a queue that is long enough for 25 Gb/s: from 1 to 16. */
+static inline u32 rds_ib_device_speed_factor(const struct rds_ib_device *dev)
+{
+	return clamp(READ_ONCE(dev->gbps) / 25, 1U, 16U);
 }
 
 /* Become a user of a device that is held by RCU or by its kref, unless it is being removed. */
@@ -216,25 +248,31 @@ enum {
 /**
  * struct rds_ib_wr_range - the wr_ids of one kind of work request
  * @count: how many there are
- * @done: is called in softirq for each completion, with the wr_id's index in the
- *	range. Calls for one CQ never overlap.
+ * @done: is called in softirq for completions of this kind that follow each other in the
+ *	CQ. Calls for one CQ never overlap.
  * @context: is passed to @done
  */
 struct rds_ib_wr_range {
 	u32 count;
-	void (*done)(void *context, u32 index, struct ib_wc *wc);
+	void (*done)(void *context, struct ib_wc *wcs, u32 count);
 	void *context;
 };
+
+#define RDS_IB_POLL_BATCH	16
 
 /* ib_cq.c owns all of this. */
 struct rds_ib_cq {
 	struct ib_cq *ib;
 	struct rds_ib_device *dev;
 	u32 qp_num;
+	u32 vector;
 	bool destroyed;
+	struct irq_work interrupt;	/* for RDS_IB_QUIRK_NO_INTERRUPTS */
 	struct rcu_work free_work;
 	struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS];
 	struct ib_cqe *first[RDS_IB_WR_KINDS];
+	struct ib_wc wcs[RDS_IB_POLL_BATCH];
+	u32 nr_ids;
 	struct ib_cqe ids[];
 };
 
@@ -244,6 +282,13 @@ static inline struct ib_cqe *rds_ib_cq_id(struct rds_ib_cq *cq, enum rds_ib_wr_k
 	return cq->first[kind] + index;
 }
 
+/* Return the index, within its range, of the wr_id of a completion that @done has been given. */
+static inline u32 rds_ib_wc_index(const struct ib_wc *wc)
+{
+	return wc->wr_id;
+}
+
+u32 rds_ib_device_vectors(const struct rds_ib_device *dev);
 struct rds_ib_cq *rds_ib_cq_create(struct rds_ib_device *dev, u32 depth, u32 spread,
 				   const struct rds_ib_wr_range ranges[RDS_IB_WR_KINDS]);
 void rds_ib_cq_set_qp(struct rds_ib_cq *cq, const struct ib_qp *qp);
@@ -268,7 +313,7 @@ bool rds_ib_fail_qp(struct ib_qp *qp);
 void rds_ib_destroy_id(struct rdma_cm_id *id);
 
 /**
- * struct rds_ib_cursor - a position in a DMA-mapped scatterlist
+ * struct rds_ib_cursor - a position in a DMA-mapped scatterlist, which is one array
  * @sg: the current segment
  * @offset: bytes of it already passed
  * @left: bytes from here to the end of the list
@@ -285,18 +330,20 @@ u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct i
 u32 rds_ib_map_mr(const struct rds_ib_device *dev, struct ib_mr *mr,
 		  const struct rds_ib_cursor *from, u32 len);
 
-/* The loopback QP */
+/* The loopback QPs */
 
 /**
  * struct rds_ib_loopback_req - a chain on the loopback QP that nobody sleeps for
  * @node: in the QP's list of posted chains
  * @posted_at: jiffies when it was posted
+ * @length: its work requests
  * @done: gets 0 or an errno, usually in softirq, and must not sleep. No spinlock is
  *	held, but the loopback lock and a pool's flush lock may be.
  */
 struct rds_ib_loopback_req {
 	struct list_head node;
 	unsigned long posted_at;
+	u32 length;
 	void (*done)(struct rds_ib_loopback_req *req, int err);
 };
 
@@ -306,16 +353,17 @@ static inline u32 rds_ib_loopback_depth(const struct rds_ib_device *dev)
 	return min(64U, dev->caps.queue / 2);
 }
 
-/* Without a loopback QP, connections post all REG_MRs, and keys die with their MRs. */
+/* Without its loopback QPs, a device's connections post all REG_MRs, and keys die with MRs. */
 static inline bool rds_ib_loopback_is_missing(const struct rds_ib_device *dev)
 {
-	return READ_ONCE(dev->loopback.missing);
+	return atomic_read(&dev->missing_loopbacks);
 }
 
-int rds_ib_loopback_prepare(struct rds_ib_device *dev, const struct rds_ib_address *addr);
-int rds_ib_loopback_run(struct rds_ib_device *dev, struct ib_send_wr *first);
-bool rds_ib_loopback_post(struct rds_ib_device *dev, struct ib_send_wr *wr,
-			  struct rds_ib_loopback_req *req);
+int rds_ib_loopback_prepare(struct rds_ib_loopback *loop, const struct rds_ib_address *addr);
+int rds_ib_loopback_run(struct rds_ib_loopback *loop, struct ib_send_wr *first);
+int rds_ib_loopback_post(struct rds_ib_loopback *loop, struct ib_send_wr *first,
+			 struct rds_ib_loopback_req *req);
+void rds_ib_loopback_settle(struct rds_ib_loopback *loop);
 int rds_ib_loopback_run_once(struct rds_ib_device *dev, const struct rds_ib_address *addr,
 			     struct ib_send_wr *first);
 

@@ -6,9 +6,11 @@
 #include "ib_dev.h"
 
 int rds_ib_caps_read(struct rds_ib_caps *caps, struct ib_device *ib);
+u32 rds_ib_caps_read_gbps(struct ib_device *ib);
 const struct ib_gid_attr *rds_ib_address_gid(const struct rds_ib_address *addr,
 					     struct ib_device *device);
 u16 rds_ib_address_pkey_index(const struct rds_ib_address *addr, const struct ib_gid_attr *gid);
+bool rds_ib_inject_flush_must_sleep(const struct ib_qp *qp);
 void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep);
 
 /* A loopback QP that has not completed a request in this time is destroyed. */
@@ -20,8 +22,8 @@ void rds_ib_loopback_close(struct rds_ib_device *dev);
 struct rds_ib_loopback_qp *rds_ib_loopback_qp_create(struct rds_ib_device *dev,
 						     const struct rds_ib_address *addr);
 int rds_ib_loopback_qp_run(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *first);
-bool rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *wr,
-			     struct rds_ib_loopback_req *req);
+int rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *first,
+			    struct rds_ib_loopback_req *req);
 bool rds_ib_loopback_qp_is_busy(struct rds_ib_loopback_qp *lqp, bool *overdue);
 bool rds_ib_loopback_qp_has_failed(const struct rds_ib_loopback_qp *lqp);
 void rds_ib_loopback_qp_destroy(struct rds_ib_loopback_qp *lqp);

@@ -27,8 +27,8 @@ static struct rds_ib_device *rds_ib_device_alloc(struct ib_device *ib)
 	struct rds_ib_device *dev;
 	int ret;
 
-	dev = kzalloc_node(struct_size(dev, priv, rds_ib_device_ops->priv_size), GFP_KERNEL,
-			   ibdev_to_node(ib));
+	dev = kvzalloc_node(struct_size(dev, priv, rds_ib_device_ops->priv_size), GFP_KERNEL,
+			    ibdev_to_node(ib));
 	if (!dev)
 		return ERR_PTR(-ENOMEM);
 	ret = rds_ib_caps_read(&dev->caps, ib) ?:
@@ -52,8 +52,17 @@ static struct rds_ib_device *rds_ib_device_alloc(struct ib_device *ib)
 exit_users:
 	percpu_ref_exit(&dev->users);
 free_dev:
-	kfree(dev);
+	kvfree(dev);
 	return ERR_PTR(ret);
+}
+
+/* The RDMA core calls this from a worker, and has just queried the port itself. */
+static void rds_ib_device_event(struct ib_event_handler *handler, struct ib_event *event)
+{
+	struct rds_ib_device *dev = container_of(handler, struct rds_ib_device, port_events);
+
+	if (event->event == IB_EVENT_PORT_ACTIVE)
+		WRITE_ONCE(dev->gbps, rds_ib_caps_read_gbps(dev->ib));
 }
 
 static int rds_ib_device_add(struct ib_device *ib)
@@ -64,6 +73,9 @@ static int rds_ib_device_add(struct ib_device *ib)
 		pr_warn("cannot use %s: %pe\n", dev_name(&ib->dev), dev);
 		return PTR_ERR(dev);
 	}
+	INIT_IB_EVENT_HANDLER(&dev->port_events, ib, rds_ib_device_event);
+	ib_register_event_handler(&dev->port_events);
+	WRITE_ONCE(dev->gbps, rds_ib_caps_read_gbps(ib));
 	ib_set_client_data(ib, &rds_ib_client, dev);
 	return 0;
 }
@@ -73,6 +85,7 @@ static void rds_ib_device_remove(struct ib_device *ib, void *data)
 	struct rds_ib_device *dev = data;
 
 	ib_set_client_data(ib, &rds_ib_client, NULL);
+	ib_unregister_event_handler(&dev->port_events);
 	percpu_ref_kill(&dev->users);
 	/* Pairs with rds_ib_endpoint_attach(): it sees the kill, or the stop sees its endpoint. */
 	smp_mb();
@@ -111,7 +124,7 @@ static void rds_ib_device_free(struct kref *kref)
 {
 	struct rds_ib_device *dev = container_of(kref, struct rds_ib_device, kref);
 
-	kfree_rcu(dev, rcu);
+	kvfree_rcu(dev, rcu);
 }
 
 /* Drop the kref, which keeps only the structure and allows no verbs. Context: Any. */

@@ -3,7 +3,7 @@
  * A QP whose other end is on the same port, so that nothing on it waits for a peer.
  *
  * Half of its send queue is for one chain that a caller sleeps for. The other half is
- * for single requests that end in a callback. They all complete in the order of posting.
+ * for chains that end in a callback. They all complete in the order of posting.
  * After the first failure the QP takes nothing more, and all that it has fails.
  */
 #include <rdma/ib_cache.h>
@@ -21,7 +21,7 @@ struct rds_ib_loopback_qp {
 
 	spinlock_t lock;		/* guards this group; taken with BHs off */
 	struct list_head posted;
-	u32 nr_posted;
+	u32 nr_posted;			/* work requests in the chains with a callback */
 	int error;			/* the first one */
 
 	/* The chain that a caller sleeps for */
@@ -40,7 +40,7 @@ static bool rds_ib_loopback_qp_finish_one(struct rds_ib_loopback_qp *lqp)
 	req = list_first_entry_or_null(&lqp->posted, struct rds_ib_loopback_req, node);
 	if (req) {
 		list_del(&req->node);
-		lqp->nr_posted--;
+		lqp->nr_posted -= req->length;
 	}
 	error = lqp->error;
 	spin_unlock_bh(&lqp->lock);
@@ -56,16 +56,18 @@ static void rds_ib_loopback_qp_fail(struct rds_ib_loopback_qp *lqp, int error)
 	spin_unlock_bh(&lqp->lock);
 }
 
-static void rds_ib_loopback_qp_done(void *context, u32 index, struct ib_wc *wc)
+static void rds_ib_loopback_qp_done(void *context, struct ib_wc *wcs, u32 count)
 {
 	struct rds_ib_loopback_qp *lqp = context;
 
-	if (wc->status == IB_WC_WR_FLUSH_ERR || wc->status == IB_WC_RETRY_EXC_ERR)
-		rds_ib_loopback_qp_fail(lqp, -EAGAIN);
-	else if (wc->status != IB_WC_SUCCESS)
-		rds_ib_loopback_qp_fail(lqp, -EIO);
-	if (index == RDS_IB_MR_LAST)
-		rds_ib_loopback_qp_finish_one(lqp);
+	for (const struct ib_wc *wc = wcs; wc < wcs + count; wc++) {
+		if (wc->status == IB_WC_WR_FLUSH_ERR || wc->status == IB_WC_RETRY_EXC_ERR)
+			rds_ib_loopback_qp_fail(lqp, -EAGAIN);
+		else if (wc->status != IB_WC_SUCCESS)
+			rds_ib_loopback_qp_fail(lqp, -EIO);
+		if (rds_ib_wc_index(wc) == RDS_IB_MR_LAST)
+			rds_ib_loopback_qp_finish_one(lqp);
+	}
 }
 
 static void rds_ib_loopback_chain_done(struct rds_ib_loopback_req *req, int err)
@@ -171,7 +173,7 @@ static int rds_ib_loopback_qp_build(struct rds_ib_loopback_qp *lqp,
 	struct rds_ib_cq *cq;
 	int ret;
 
-	cq = rds_ib_cq_create(dev, 2 * rds_ib_loopback_depth(dev) + 1, 0, ranges);
+	cq = rds_ib_cq_create(dev, 2 * rds_ib_loopback_depth(dev) + 1, rds_ib_my_shard(), ranges);
 	if (IS_ERR(cq))
 		return PTR_ERR(cq);
 	lqp->cq = cq;
@@ -232,7 +234,7 @@ static int rds_ib_loopback_qp_post_locked(struct rds_ib_loopback_qp *lqp, struct
 	}
 	req->posted_at = jiffies;
 	list_add_tail(&req->node, &lqp->posted);
-	lqp->nr_posted++;
+	lqp->nr_posted += req->length;
 	return 0;
 }
 
@@ -264,18 +266,21 @@ int rds_ib_loopback_qp_run(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *fi
 }
 
 /* This is rds_ib_loopback_post() for one QP. Context: Under RCU, with BHs off. */
-bool rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *wr,
-			     struct rds_ib_loopback_req *req)
+int rds_ib_loopback_qp_post(struct rds_ib_loopback_qp *lqp, struct ib_send_wr *first,
+			    struct rds_ib_loopback_req *req)
 {
-	bool posted = false;
+	int ret = -EBUSY;
 
+	if (rds_ib_inject_flush_must_sleep(lqp->qp))
+		return ret;
 	spin_lock(&lqp->lock);
-	if (!lqp->error && lqp->nr_posted < rds_ib_loopback_depth(lqp->dev)) {
+	if (!lqp->error && lqp->nr_posted + req->length <= rds_ib_loopback_depth(lqp->dev)) {
 		rds_ib_inject_flush(lqp->qp, false);
-		posted = !rds_ib_loopback_qp_post_locked(lqp, wr, req);
+		ret = rds_ib_loopback_qp_post_locked(lqp, first, req);
+		rds_ib_inject_flush(lqp->qp, false);
 	}
 	spin_unlock(&lqp->lock);
-	return posted;
+	return ret;
 }
 
 /* Tell whether a request is outstanding, and in @overdue whether for too long. Context: Process. */

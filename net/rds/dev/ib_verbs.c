@@ -28,11 +28,22 @@ bool rds_ib_fail_qp(struct ib_qp *qp)
 	return !ib_modify_qp(qp, &(struct ib_qp_attr){ .qp_state = IB_QPS_ERR }, IB_QP_STATE);
 }
 
-/* Fail a QP if a test has asked for that. Only rxe, in any guise, does it without sleeping. */
+/* Only rxe, in any guise, fails a QP without sleeping. */
+static bool rds_ib_flush_sleeps(const struct ib_qp *qp)
+{
+	return strcmp(qp->device->node_desc, "rxe");
+}
+
+/* Tell whether a test wants @qp to fail, and only a caller that may sleep can do that. */
+bool rds_ib_inject_flush_must_sleep(const struct ib_qp *qp)
+{
+	return rds_ib_fault_is_armed(RDS_IB_FAULT_FLUSH) && rds_ib_flush_sleeps(qp);
+}
+
+/* Fail a QP if a test has asked for that. */
 void rds_ib_inject_flush(struct ib_qp *qp, bool may_sleep)
 {
-	if (IS_ENABLED(CONFIG_RDS_RDMA_FAULT_INJECTION) &&
-	    (may_sleep || !strcmp(qp->device->node_desc, "rxe")) &&
+	if (rds_ib_fault_is_armed(RDS_IB_FAULT_FLUSH) && (may_sleep || !rds_ib_flush_sleeps(qp)) &&
 	    rds_ib_should_fail(RDS_IB_FAULT_FLUSH))
 		rds_ib_fail_qp(qp);
 }
@@ -72,9 +83,11 @@ int rds_ib_map_page(struct ib_device *device, struct page *page, u32 offset, u32
 	return 0;
 }
 
+/* The CPU has had what it needs by a sync. Another could overwrite bytes that it is reading. */
 void rds_ib_unmap_page(struct ib_device *device, u64 addr, u32 len, enum dma_data_direction dir)
 {
-	ib_dma_unmap_page(device, addr, len, dir);
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_page_attrs(device->dma_device, addr, len, dir, DMA_ATTR_SKIP_CPU_SYNC);
 	rds_ib_count(dma_unmaps);
 }
 
@@ -99,11 +112,6 @@ void rds_ib_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents
 	rds_ib_count(dma_unmaps);
 }
 
-static u32 rds_ib_cursor_segment_left(const struct rds_ib_cursor *cursor)
-{
-	return sg_dma_len(cursor->sg) - cursor->offset;
-}
-
 /* Move on by @len bytes, of which there must be enough. */
 void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len)
 {
@@ -111,32 +119,41 @@ void rds_ib_cursor_skip(struct rds_ib_cursor *cursor, u32 len)
 	cursor->offset += len;
 	while (cursor->left && cursor->offset >= sg_dma_len(cursor->sg)) {
 		cursor->offset -= sg_dma_len(cursor->sg);
-		cursor->sg = sg_next(cursor->sg);
+		cursor->sg++;
 	}
 }
 
 /* Return how many bytes from here fit into @max_sge SGEs. */
 u32 rds_ib_cursor_reach(const struct rds_ib_cursor *cursor, u32 max_sge)
 {
-	struct rds_ib_cursor scout = *cursor;
+	struct scatterlist *sg = cursor->sg;
+	u32 end = cursor->offset + cursor->left, reach = 0;
 
-	while (max_sge-- && scout.left)
-		rds_ib_cursor_skip(&scout, rds_ib_cursor_segment_left(&scout));
-	return cursor->left - scout.left;
+	for (; max_sge-- && reach < end; sg++)
+		reach += sg_dma_len(sg);
+	return reach ? min(reach, end) - cursor->offset : 0;
 }
 
 /* Describe the next @len bytes in @sge and move past them. Return the SGEs used. */
 u32 rds_ib_cursor_take(struct rds_ib_cursor *cursor, u32 len, u32 lkey, struct ib_sge *sge)
 {
-	u32 used;
+	struct scatterlist *sg = cursor->sg;
+	u32 offset = cursor->offset, used;
 
+	cursor->left -= len;
 	for (used = 0; len; used++) {
-		sge[used].addr = sg_dma_address(cursor->sg) + cursor->offset;
-		sge[used].length = min(len, rds_ib_cursor_segment_left(cursor));
-		sge[used].lkey = lkey;
-		len -= sge[used].length;
-		rds_ib_cursor_skip(cursor, sge[used].length);
+		u32 part = min(len, sg_dma_len(sg) - offset);
+
+		sge[used] = (struct ib_sge){ sg_dma_address(sg) + offset, part, lkey };
+		len -= part;
+		offset += part;
+		if (offset == sg_dma_len(sg)) {
+			offset = 0;
+			sg++;
+		}
 	}
+	cursor->sg = sg;
+	cursor->offset = offset;
 	return used;
 }
 
@@ -160,7 +177,7 @@ u32 rds_ib_map_mr(const struct rds_ib_device *dev, struct ib_mr *mr,
 	u32 end = from->offset + len, beyond;
 	int segments = 1, ret;
 
-	for (; end > sg_dma_len(last); last = sg_next(last), segments++)
+	for (; end > sg_dma_len(last); last++, segments++)
 		end -= sg_dma_len(last);
 	beyond = sg_dma_len(last) - end;
 	sg_dma_len(last) -= beyond;

@@ -2,8 +2,8 @@
 /*
  * The pipelined backend, which returns before its REG_MR has run.
  *
- * The REG_MR joins its device's queue (ib_reg_queue.c), and usually goes to the device
- * in one chain with the message that carries its key.
+ * The REG_MR joins its shard's queue (ib_reg_queue.c). It is posted ahead of the message that
+ * carries its key if that message's send queue is idle, and otherwise on the loopback QP.
  *
  * After a reset that message is sent again with the same key, so the key must survive the
  * QP. A flushed REG_MR may or may not have run. It is replayed alone on a QP of its own,
@@ -25,7 +25,8 @@ static int rds_ib_frmr_reg(struct rds_ib_mr *mr)
 
 static bool rds_ib_frmr_is_done(const struct rds_ib_mr *mr)
 {
-	return rds_ib_reg_completed(mr->pool->dev) >= mr->reg_seq;
+	/* Pairs with rds_ib_reg_set_state(), so that mr->needs_destroy is seen. */
+	return smp_load_acquire(&mr->reg_state) == RDS_IB_REG_OVER;
 }
 
 static void rds_ib_frmr_wait(struct rds_ib_mr *mr, bool abandon)

@@ -7,9 +7,9 @@
  * against the whole host. It is never a key that a socket still holds, on which
  * the socket layer would BUG, nor one issued lately, which a slow peer might use.
  *
- * The history of recent keys is a bitmap of their hashes for each era, and a new
- * era takes over the oldest bitmap. A recent key is therefore never missed. Up to
- * about one in eleven of the others is taken for recent too, which only skips it.
+ * The history of recent keys has a byte for each hash of a key, which names the era in which
+ * that was last issued. So it needs no lock, and nothing is ever cleared. A recent key is never
+ * missed. Up to about one in eight of the others is taken for recent too, which only skips it.
  */
 #include <linux/hash.h>
 #include <linux/rhashtable.h>
@@ -17,7 +17,14 @@
 #include "ib_mr_priv.h"
 
 #define KEYS_PER_MR	256
-#define KEYS_PER_ERA	(RDS_IB_HISTORY_SPAN / (RDS_IB_HISTORY_ERAS - 1))
+#define KEYS_PER_ERA	4096
+/* Eras count from 1 to this and then again, since 0 stands for never. */
+#define ERAS		255
+/* A CPU counts its keys in the history this many at a time. */
+#define COUNT_BATCH	16
+
+static DEFINE_PER_CPU(unsigned int, keys_added);
+struct rds_ib_history *rds_ib_recent_keys;
 
 /* An MR comes back under a new key with no grace period, but is freed after one. */
 static struct rhashtable held_keys;
@@ -29,12 +36,8 @@ static const struct rhashtable_params held_params = {
 	.nelem_hint = 512,
 };
 
-/* This guards the history, and is taken in process context only. */
-static DEFINE_SPINLOCK(history_lock);
-struct rds_ib_history *rds_ib_recent_keys;
-
-/* Context: Module init, before any device is added. */
-int rds_ib_mr_init(void)
+/* Context: Module init. Return: 0 or -ENOMEM. */
+int rds_ib_keys_init(void)
 {
 	int ret;
 
@@ -48,47 +51,52 @@ int rds_ib_mr_init(void)
 }
 
 /* Context: Process, when every key has been returned. */
-void rds_ib_mr_exit(void)
+void rds_ib_keys_exit(void)
 {
 	rhashtable_destroy(&held_keys);
 	kvfree(rds_ib_recent_keys);
 }
 
-/* Tell whether @key may have been issued lately. The caller has @history to itself. */
+/* Tell whether @key may have been issued lately. Context: Any. */
 bool rds_ib_history_has(const struct rds_ib_history *history, u32 key)
 {
-	u32 bit = hash_32(key, RDS_IB_HISTORY_ORDER);
+	/* Keys that CPUs have yet to count were issued earlier, and make the span longer. */
+	u32 recent = DIV_ROUND_UP(RDS_IB_HISTORY_SPAN + COUNT_BATCH * nr_cpu_ids, KEYS_PER_ERA);
+	u32 then = READ_ONCE(history->eras[hash_32(key, RDS_IB_HISTORY_ORDER)]);
 
-	for (int era = 0; era < RDS_IB_HISTORY_ERAS; era++)
-		if (test_bit(bit, history->seen[era]))
-			return true;
-	return false;
+	/* Another CPU may have seen the next era begin. */
+	return then && (READ_ONCE(history->era) + 2 + ERAS - then) % ERAS <= recent + 1;
 }
 
-/* Note that @key is being issued. The caller has @history to itself. */
+/* Note that @key is being issued. Context: Any. */
 void rds_ib_history_add(struct rds_ib_history *history, u32 key)
 {
-	if (history->added == KEYS_PER_ERA) {
-		history->era = (history->era + 1) % RDS_IB_HISTORY_ERAS;
-		history->added = 0;
-		bitmap_zero(history->seen[history->era], 1 << RDS_IB_HISTORY_ORDER);
-	}
-	__set_bit(hash_32(key, RDS_IB_HISTORY_ORDER), history->seen[history->era]);
-	history->added++;
+	/* An era that was read long ago must not be written. */
+	preempt_disable();
+	WRITE_ONCE(history->eras[hash_32(key, RDS_IB_HISTORY_ORDER)], READ_ONCE(history->era) + 1);
+	if (!(this_cpu_inc_return(keys_added) % COUNT_BATCH) &&
+	    !(atomic_add_return(COUNT_BATCH, &history->added) % KEYS_PER_ERA))
+		WRITE_ONCE(history->era, (READ_ONCE(history->era) + 1) % ERAS);
+	preempt_enable();
 }
 
 static int rds_ib_key_try(struct rds_ib_mr *mr)
 {
 	int ret;
 
-	lockdep_assert_held(&history_lock);
 	/* A cookie of 0 means none. */
 	if (!mr->key || rds_ib_history_has(rds_ib_recent_keys, mr->key))
 		return -EEXIST;
 	ret = rhashtable_lookup_insert_fast(&held_keys, &mr->key_node, held_params);
-	if (!ret)
-		rds_ib_history_add(rds_ib_recent_keys, mr->key);
-	return ret && ret != -EEXIST ? -ENOMEM : ret;
+	if (ret)
+		return ret == -EEXIST ? ret : -ENOMEM;
+	/* An MR of another device may have had the key in between. */
+	if (rds_ib_history_has(rds_ib_recent_keys, mr->key)) {
+		rds_ib_key_return(mr);
+		return -EEXIST;
+	}
+	rds_ib_history_add(rds_ib_recent_keys, mr->key);
+	return 0;
 }
 
 /**
@@ -103,12 +111,10 @@ int rds_ib_key_issue(struct rds_ib_mr *mr)
 	int ret = -EEXIST;
 
 	mr->key = mr->ib->rkey;
-	spin_lock(&history_lock);
 	for (int i = 0; i < KEYS_PER_MR && ret == -EEXIST; i++) {
 		mr->key = ib_inc_rkey(mr->key);
 		ret = rds_ib_key_try(mr);
 	}
-	spin_unlock(&history_lock);
 	if (!ret)
 		ib_update_fast_reg_key(mr->ib, (u8)mr->key);
 	return ret;

@@ -8,8 +8,6 @@
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
-#include <linux/hugetlb.h>
-#include <linux/pagemap.h>
 #include <linux/sched/mm.h>
 
 #include "ib_mr_priv.h"
@@ -19,7 +17,8 @@ static struct ib_device *rds_ib_mr_ib_device(const struct rds_ib_mr *mr)
 	return mr->pool->dev->ib;
 }
 
-static int rds_ib_mr_create(struct rds_ib_mr *mr)
+/* Give a new entry its MR, which an adapter's firmware makes. Context: Process; may sleep. */
+int rds_ib_mr_create(struct rds_ib_mr *mr)
 {
 	struct rds_ib_pool *pool = mr->pool;
 	struct ib_mr *ib = ib_alloc_mr(pool->dev->pd, IB_MR_TYPE_MEM_REG, pool->max_pages);
@@ -32,7 +31,7 @@ static int rds_ib_mr_create(struct rds_ib_mr *mr)
 }
 
 /* mmdrop() is not safe in softirq, so an MR that was unpinned there keeps its mm until this. */
-static void rds_ib_mr_drop_mm(struct rds_ib_mr *mr)
+void rds_ib_mr_drop_mm(struct rds_ib_mr *mr)
 {
 	if (mr->mm)
 		mmdrop(mr->mm);
@@ -61,46 +60,19 @@ void rds_ib_mr_destroy(struct rds_ib_mr *mr)
 	rds_ib_pool_count(mr->pool, free);
 }
 
-/* Return an entry that has its MR, or an ERR_PTR. */
-static struct rds_ib_mr *rds_ib_mr_get_or_create(struct rds_ib_pool *pool, unsigned int nr_pages)
-{
-	struct rds_ib_mr *mr = rds_ib_pool_get(pool, nr_pages);
-
-	if (IS_ERR(mr) || mr->ib || !rds_ib_mr_create(mr))
-		return mr;
-	rds_ib_pool_unget(mr);
-	return ERR_PTR(-ENOMEM);
-}
-
-/* If the device makes no more MRs, a clean one will do. Else a flush may free or clean one. */
-static struct rds_ib_mr *rds_ib_mr_get(struct rds_ib_pool *pool, unsigned int nr_pages)
-{
-	bool any_freed = READ_ONCE(pool->stale);
-	struct rds_ib_mr *mr = rds_ib_mr_get_or_create(pool, nr_pages);
-
-	if (mr != ERR_PTR(-ENOMEM))
-		return mr;
-	mr = rds_ib_pool_get_clean(pool, nr_pages);
-	if (mr || !any_freed)
-		return mr ?: ERR_PTR(-ENOMEM);
-	rds_ib_pool_flush(pool);
-	return rds_ib_pool_get_clean(pool, nr_pages) ?: rds_ib_mr_get_or_create(pool, nr_pages);
-}
-
 /* One MR may have no fresh key left, but not all MRs of a rotation. */
-static struct rds_ib_mr *rds_ib_mr_get_with_key(struct rds_ib_pool *pool, unsigned int nr_pages)
+static struct rds_ib_mr *rds_ib_mr_get_with_key(struct rds_ib_shard *shard, unsigned int nr_pages)
 {
-	for (u32 try = 0; try < RDS_IB_ROTATION; try++) {
-		struct rds_ib_mr *mr = rds_ib_mr_get(pool, nr_pages);
+	for (u32 try = 0; try < 2 * RDS_IB_ROTATION; try++) {
+		struct rds_ib_mr *mr = rds_ib_pool_get(shard, nr_pages, try);
 		int ret;
 
 		if (IS_ERR(mr))
 			return mr;
-		rds_ib_mr_drop_mm(mr);
 		ret = rds_ib_key_issue(mr);
 		if (!ret)
 			return mr;
-		rds_ib_pool_unget(mr);
+		rds_ib_shard_unget(mr);
 		if (ret != -EEXIST)
 			return ERR_PTR(ret);
 	}
@@ -213,7 +185,7 @@ static void rds_ib_mr_abort(struct rds_ib_mr *mr)
 		rds_ib_mr_unmap(mr);
 	mr->sg = NULL;
 	rds_ib_key_return(mr);
-	rds_ib_pool_unget(mr);
+	rds_ib_shard_unget(mr);
 }
 
 static bool rds_ib_mr_fits(const struct rds_ib_pool *pool, const struct rds_ib_region_req *req)
@@ -229,7 +201,7 @@ static bool rds_ib_mr_fits(const struct rds_ib_pool *pool, const struct rds_ib_r
 
 /**
  * rds_ib_mr_register - make pinned memory reachable by peers
- * @dev: the device, of which the caller is a user, with its loopback QP prepared
+ * @shard: of a pool of whose device the caller is a user, with its loopback prepared
  * @addr: an address of the device, should the registration need a QP of its own
  * @ops: the backend
  * @req: the pages, which pass to the MR on success, and the bytes in them
@@ -237,24 +209,23 @@ static bool rds_ib_mr_fits(const struct rds_ib_pool *pool, const struct rds_ib_r
  *
  * Context: Process; may sleep.
  * Return: the MR, whose key is mr->key, or an ERR_PTR. The caller gives it up with
- * rds_ib_key_return() and then rds_ib_pool_put().
+ * rds_ib_key_return() and then rds_ib_shard_put().
  */
-struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_device *dev, const struct rds_ib_address *addr,
+struct rds_ib_mr *rds_ib_mr_register(struct rds_ib_shard *shard, const struct rds_ib_address *addr,
 				     const struct rds_ib_mr_ops *ops,
 				     const struct rds_ib_region_req *req, int access)
 {
-	struct rds_ib_pool *pool = rds_ib_pool_for(dev, req->len);
+	struct rds_ib_pool *pool = shard->pool;
 	struct rds_ib_mr *mr;
 	int ret;
 
 	if (!rds_ib_mr_fits(pool, req))
 		return ERR_PTR(-EMSGSIZE);
-	mr = rds_ib_mr_get_with_key(pool, req->nr_pages);
+	mr = rds_ib_mr_get_with_key(shard, req->nr_pages);
 	if (IS_ERR(mr))
 		return mr;
 	mr->ops = ops;
 	mr->addr = *addr;
-	mr->remaps++;
 	WRITE_ONCE(mr->start, req->offset);
 	WRITE_ONCE(mr->end, req->offset + req->len);
 	rds_ib_mr_prepare_wrs(mr, access);
@@ -297,20 +268,20 @@ static void rds_ib_mr_unpin(struct rds_ib_mr *mr, bool make_dirty)
 
 /**
  * rds_ib_mr_kill_batch - kill the keys of some MRs with one chain, and unpin their pages
- * @mrs: a pool's dying list, not empty and no longer than rds_ib_loopback_depth()
+ * @mrs: a shard's dying list, not empty and no longer than rds_ib_loopback_depth()
  *
  * This cannot fail: an MR that cannot be invalidated is destroyed.
  *
- * Context: Process; sleeps. The pool's flush lock is held.
+ * Context: Process; sleeps. The shard's flush lock is held.
  */
 void rds_ib_mr_kill_batch(struct list_head *mrs)
 {
 	struct rds_ib_mr *mr = list_first_entry(mrs, struct rds_ib_mr, node);
-	struct rds_ib_pool *pool = mr->pool;
+	struct rds_ib_shard *shard = mr->shard;
 	struct ib_send_wr *chain = NULL;
 	bool failed;
 
-	lockdep_assert_held(&pool->flush_lock);
+	lockdep_assert_held(&shard->flush_lock);
 	list_for_each_entry_reverse(mr, mrs, node) {
 		mr->ops->wait(mr, true);
 		if (mr->invalidated)
@@ -322,7 +293,7 @@ void rds_ib_mr_kill_batch(struct list_head *mrs)
 			mr->needs_destroy = true;
 		}
 	}
-	failed = chain && rds_ib_loopback_run(pool->dev, chain);
+	failed = chain && rds_ib_loopback_run(rds_ib_shard_loopback(shard), chain);
 
 	list_for_each_entry(mr, mrs, node) {
 		if (failed || mr->needs_destroy)
@@ -336,31 +307,18 @@ void rds_ib_mr_kill_batch(struct list_head *mrs)
 /**
  * rds_ib_mr_start_kill - post the LOCAL_INV of one MR, without waiting for it
  * @mr: an MR that has just been released
- * @done: is called with @mr->invalidation, and must call rds_ib_mr_finish_kill()
+ * @done: is called with @mr->req, and must call rds_ib_mr_finish_kill()
  *
- * Context: The pool's lock is held.
+ * Context: The shard's lock is held.
  * Return: false if nothing was posted, and the MR needs rds_ib_mr_kill_batch().
  */
 bool rds_ib_mr_start_kill(struct rds_ib_mr *mr, void (*done)(struct rds_ib_loopback_req *, int))
 {
 	if (!mr->ops->is_done(mr) || !rds_ib_mr_can_invalidate(mr))
 		return false;
-	mr->invalidation.done = done;
-	return rds_ib_loopback_post(mr->pool->dev, &mr->invalidate, &mr->invalidation);
-}
-
-/* Dirtying a file's page takes locks that softirq must not. Anonymous and shared memory do not. */
-static bool rds_ib_try_dirty(struct page *page)
-{
-	struct folio *folio = page_folio(page);
-
-	if (folio_test_dirty(folio))
-		return true;
-	if (!(folio_test_swapbacked(folio) || folio_test_hugetlb(folio)) || !folio_trylock(folio))
-		return false;
-	folio_mark_dirty(folio);
-	folio_unlock(folio);
-	return true;
+	mr->req.done = done;
+	mr->req.length = 1;
+	return !rds_ib_loopback_post(rds_ib_shard_loopback(mr->shard), &mr->invalidate, &mr->req);
 }
 
 /**
@@ -378,9 +336,8 @@ bool rds_ib_mr_finish_kill(struct rds_ib_mr *mr, int err)
 		return false;
 	}
 	mr->invalidated = true;
-	for (unsigned int i = 0; i < mr->nr_pages; i++)
-		if (!rds_ib_try_dirty(sg_page(&mr->sg[i])))
-			return false;
+	if (!rds_ib_try_dirty(mr->sg, mr->nr_pages))
+		return false;
 	rds_ib_mr_unpin(mr, false);
 	return true;
 }

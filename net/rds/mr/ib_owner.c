@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Which socket holds how many regions, so that no user takes all keys or pins all
- * memory. The holds on an MR are counted here too, and the last gives it back to its pool.
+ * Which user holds how many regions, so that no user takes all keys or pins all
+ * memory. The holds on an MR are counted here too, and the last gives it back to its shard.
  */
-#include <linux/hashtable.h>
 #include <linux/sched/signal.h>
 #include <net/sock.h>
 
@@ -12,113 +11,123 @@
 /* A user may hold this many keys of a pool for each one that it leaves to the others. */
 #define KEY_SHARE	7
 
-/**
- * struct rds_ib_owner - a socket that holds regions
- * @hash_node: in owner_table
- * @node: in the list of all owners
- * @sk: the socket, held: older socket layers do not keep it alive for its regions
- * @keys: how many MRs it has from each kind of pool; the owner goes with the last
- * @pages: what they pin
- */
-struct rds_ib_owner {
-	struct hlist_node hash_node;
-	struct list_head node;
-	struct sock *sk;
-	u32 keys[RDS_IB_POOLS];
-	unsigned long pages;
+/* One CPU's part of what a user holds. Only the sums over all CPUs mean anything. */
+struct rds_ib_holdings {
+	long keys[RDS_IB_POOLS];
+	long pages;
 };
 
-/* This guards the owners. It is taken with BHs off. */
-static DEFINE_SPINLOCK(owner_lock);
-static DEFINE_HASHTABLE(owner_table, 10);
-static LIST_HEAD(owners);
-static unsigned long all_pages;
+/* A user who has registered memory. It lasts until unload. */
+struct rds_ib_owner {
+	struct rds_ib_holdings __percpu *holdings;
+};
 
-static struct rds_ib_owner *rds_ib_owner_find(struct sock *sk)
+/* This has the owners, by their uids. */
+static DEFINE_XARRAY(owners);
+/* The MRs that all pools have lent cannot pin more pages than this. */
+static atomic_long_t most_pinned;
+
+/* Note that the pools' lent MRs can pin this many @pages more, or fewer. Context: Any. */
+void rds_ib_owners_note_lent(long pages)
+{
+	atomic_long_add(pages, &most_pinned);
+}
+
+static void rds_ib_owner_free(struct rds_ib_owner *owner)
+{
+	free_percpu(owner->holdings);
+	kfree(owner);
+}
+
+/* Return the owner of a socket, or NULL if there is no memory. Context: Process; may sleep. */
+struct rds_ib_owner *rds_ib_owner_of(const struct sock *sk)
+{
+	uid_t uid = __kuid_val(READ_ONCE(sk->sk_uid));
+	struct rds_ib_owner *owner = xa_load(&owners, uid);
+
+	if (owner)
+		return owner;
+	owner = kmalloc(sizeof(*owner), GFP_KERNEL);
+	if (!owner)
+		return NULL;
+	owner->holdings = alloc_percpu(struct rds_ib_holdings);
+	if (!owner->holdings || xa_insert(&owners, uid, owner, GFP_KERNEL))
+		rds_ib_owner_free(owner);
+	return xa_load(&owners, uid);
+}
+
+/* Context: Module exit, when no region is left. */
+void rds_ib_owners_exit(void)
 {
 	struct rds_ib_owner *owner;
+	unsigned long uid;
 
-	lockdep_assert_held(&owner_lock);
-	hash_for_each_possible(owner_table, owner, hash_node, (unsigned long)sk)
-		if (owner->sk == sk)
-			return owner;
-	return NULL;
+	xa_for_each(&owners, uid, owner)
+		rds_ib_owner_free(owner);
+	xa_destroy(&owners);
+}
+
+/* Return how many keys a user may hold of a pool of which sockets have @held. */
+static u32 rds_ib_owner_most_keys(const struct rds_ib_pool *pool, u32 held)
+{
+	return KEY_SHARE * (pool->limit - min(held + 1, pool->limit));
 }
 
 /**
  * rds_ib_owner_may_register - see that a region is within its user's share
- * @sk: the socket, whose user it is
+ * @owner: the user
  * @pool: where the MR would come from
  * @nr_pages: the region's pages
  *
- * Owners are counted only while the pool or the memory is nearly used up.
+ * The user's holdings are summed only while the pool or the memory may be nearly used up.
  *
- * Context: The program's system call. May take the owner lock.
+ * Context: The program's system call.
  * Return: 0, -EAGAIN if the user has too many keys, or -ENOMEM if it pins too much.
  */
-int rds_ib_owner_may_register(const struct sock *sk, const struct rds_ib_pool *pool,
+int rds_ib_owner_may_register(const struct rds_ib_owner *owner, const struct rds_ib_pool *pool,
 			      unsigned int nr_pages)
 {
-	unsigned long most_pages = max(totalram_pages() / 2, rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT);
-	u32 held = rds_ib_pool_held(pool);
-	u32 most_keys = KEY_SHARE * (pool->limit - min(held + 1, pool->limit));
-	unsigned long pages = nr_pages;
-	struct rds_ib_owner *owner;
-	u32 keys = 0;
+	long most_pages = max(totalram_pages() / 2, rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT);
+	u32 lent = READ_ONCE(pool->lent);
+	long keys = 0, pages = nr_pages;
+	int cpu;
 
-	if ((held <= most_keys && READ_ONCE(all_pages) + pages <= most_pages) ||
+	if ((lent <= rds_ib_owner_most_keys(pool, lent) &&
+	     atomic_long_read(&most_pinned) + pages <= most_pages) ||
 	    ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
 		return 0;
-	spin_lock_bh(&owner_lock);
-	list_for_each_entry(owner, &owners, node) {
-		if (!uid_eq(READ_ONCE(owner->sk->sk_uid), READ_ONCE(sk->sk_uid)))
-			continue;
-		keys += owner->keys[pool->id];
-		pages += owner->pages;
+	for_each_possible_cpu(cpu) {
+		const struct rds_ib_holdings *holdings = per_cpu_ptr(owner->holdings, cpu);
+
+		keys += READ_ONCE(holdings->keys[pool->id]);
+		pages += READ_ONCE(holdings->pages);
 	}
-	spin_unlock_bh(&owner_lock);
 	if (pages > most_pages)
 		return -ENOMEM;
-	return keys > most_keys ? -EAGAIN : 0;
+	return keys > (long)rds_ib_owner_most_keys(pool, rds_ib_pool_held(pool)) ? -EAGAIN : 0;
 }
 
-static void rds_ib_owner_count(struct rds_ib_owner *owner, const struct rds_ib_mr *mr, long sign)
+static void rds_ib_owner_count(const struct rds_ib_mr *mr, long sign)
 {
-	owner->keys[mr->pool->id] += sign;
-	owner->pages += sign * mr->owned_pages;
-	WRITE_ONCE(all_pages, all_pages + sign * mr->owned_pages);
-}
-
-/* Return a spare for rds_ib_owner_add() or kfree(), or NULL. Context: Process; may sleep. */
-struct rds_ib_owner *rds_ib_owner_alloc(void)
-{
-	return kzalloc(sizeof(struct rds_ib_owner), GFP_KERNEL);
+	this_cpu_add(mr->owner->holdings->keys[mr->pool->id], sign);
+	this_cpu_add(mr->owner->holdings->pages, sign * mr->owned_pages);
 }
 
 /**
  * rds_ib_owner_add - record that a socket holds a region
+ * @owner: the socket's user
  * @mr: a newly registered MR, on which the caller gets the first hold
  * @sk: the socket, which is open
- * @spare: from rds_ib_owner_alloc(), so that this cannot fail; used or freed
  *
- * Context: Process. Takes the owner lock.
+ * Context: Any.
  */
-void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner *spare)
+void rds_ib_owner_add(struct rds_ib_owner *owner, struct rds_ib_mr *mr, struct sock *sk)
 {
-	spin_lock_bh(&owner_lock);
-	mr->owner = rds_ib_owner_find(sk);
-	if (!mr->owner) {
-		swap(mr->owner, spare);
-		sock_hold(sk);
-		mr->owner->sk = sk;
-		hash_add(owner_table, &mr->owner->hash_node, (unsigned long)sk);
-		list_add(&mr->owner->node, &owners);
-	}
+	sock_hold(sk);
 	mr->sk = sk;
+	mr->owner = owner;
 	mr->owned_pages = READ_ONCE(mr->nr_pages);
-	rds_ib_owner_count(mr->owner, mr, 1);
-	spin_unlock_bh(&owner_lock);
-	kfree(spare);
+	rds_ib_owner_count(mr, 1);
 	/* Pairs with rds_ib_mr_hold_by_key(): the key is in the table before the MR is ready. */
 	smp_wmb();
 	refcount_set(&mr->holds, 1);
@@ -126,29 +135,18 @@ void rds_ib_owner_add(struct rds_ib_mr *mr, struct sock *sk, struct rds_ib_owner
 
 /**
  * rds_ib_owner_release - take a region from its socket, and put it
- * @mr: an MR whose last hold has just gone; it passes to its pool
+ * @mr: an MR whose last hold has just gone; it passes to its shard
  * @deadline: for its key
  *
- * Context: Process or softirq. Takes the owner lock and the pool's.
+ * Context: Process or softirq. Takes the shard's lock.
  */
 void rds_ib_owner_release(struct rds_ib_mr *mr, enum rds_ib_mr_deadline deadline)
 {
-	struct rds_ib_owner *owner = mr->owner;
-	bool last;
+	struct sock *sk = mr->sk;
 
-	spin_lock_bh(&owner_lock);
-	rds_ib_owner_count(owner, mr, -1);
-	last = !owner->keys[RDS_IB_POOL_8K] && !owner->keys[RDS_IB_POOL_1M];
-	if (last) {
-		hash_del(&owner->hash_node);
-		list_del(&owner->node);
-	}
-	spin_unlock_bh(&owner_lock);
-	rds_ib_pool_put(mr, deadline);
-	if (last) {
-		sock_put(owner->sk);
-		kfree(owner);
-	}
+	rds_ib_owner_count(mr, -1);
+	rds_ib_shard_put(mr, deadline);
+	sock_put(sk);
 }
 
 /* Drop a hold on an MR. Context: As for rds_ib_owner_release(). */

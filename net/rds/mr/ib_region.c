@@ -11,36 +11,46 @@
 
 #include "ib_mr_priv.h"
 
+bool rds_ib_regions_in_use __read_mostly;
+
 /* The user's keys that are only retained for a stock peer's retry give way to a new one. */
-static int rds_ib_region_check_share(const struct sock *sk, struct rds_ib_pool *pool, u32 nr_pages)
+static int rds_ib_region_check_share(const struct rds_ib_owner *owner, struct rds_ib_pool *pool,
+				     u32 nr_pages)
 {
 	/* Only large regions free enough memory to matter. */
 	struct rds_ib_pool *large = rds_ib_pool(pool->dev, RDS_IB_POOL_1M);
 
 	for (;;) {
-		int ret = rds_ib_owner_may_register(sk, pool, nr_pages);
+		int ret = rds_ib_owner_may_register(owner, pool, nr_pages);
 
 		if ((!ret && rds_ib_pool_may_have_room(pool)) ||
-		    !rds_ib_retain_evict(ret == -ENOMEM ? large : pool, sk))
+		    !rds_ib_retain_evict(ret == -ENOMEM ? large : pool, owner))
 			return ret;
 		cond_resched();
 	}
 }
 
+static void rds_ib_region_wait(struct rds_ib_mr *mr)
+{
+	rds_ib_count(mr_sleeps);
+	mr->ops->wait(mr, false);
+}
+
 static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 						   const struct rds_ib_address *addr,
-						   const struct rds_ib_region_req *req)
+						   const struct rds_ib_region_req *req,
+						   const struct rds_ib_owner *owner)
 {
+	struct rds_ib_shard *shard = &rds_ib_pool_for(dev, req->len)->shards[rds_ib_my_shard()];
 	bool pipelined = req->with_message && READ_ONCE(rds_ib_config.prefer_frmr);
 	const struct rds_ib_mr_ops *ops = &rds_ib_fmr_ops;
 	struct rds_ib_mr *mr;
 	int access, ret;
 
-	ret = rds_ib_loopback_prepare(dev, addr);
+	ret = rds_ib_loopback_prepare(rds_ib_shard_loopback(shard), addr);
 	if (ret)
 		return ERR_PTR(ret == -ENOMEM ? ret : -ENODEV);
-	ret = rds_ib_region_check_share(&req->rs->rs_sk, rds_ib_pool_for(dev, req->len),
-					req->nr_pages);
+	ret = rds_ib_region_check_share(owner, shard->pool, req->nr_pages);
 	if (ret)
 		return ERR_PTR(ret);
 	access = rds_ib_atomics_access(dev, addr);
@@ -48,13 +58,14 @@ static struct rds_ib_mr *rds_ib_region_register_on(struct rds_ib_device *dev,
 		return ERR_PTR(access);
 	if (pipelined || rds_ib_loopback_is_missing(dev))
 		ops = &rds_ib_frmr_ops;
-	mr = rds_ib_mr_register(dev, addr, ops, req, access);
-	if (!IS_ERR(mr) && !pipelined && !rds_ib_region_is_ready(mr))
+	mr = rds_ib_mr_register(shard, addr, ops, req, access);
+	if (!IS_ERR(mr) && !pipelined && !ops->is_done(mr))
 		rds_ib_region_wait(mr);
 	return mr;
 }
 
-static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *req)
+static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *req,
+					      const struct rds_ib_owner *owner)
 {
 	const struct sockaddr_in6 *bound = &req->rs->rs_bound_sin6;
 	struct rds_ib_address addr = { bound->sin6_addr, bound->sin6_scope_id };
@@ -63,7 +74,7 @@ static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *re
 
 	if (!dev)
 		return ERR_PTR(-ENODEV);
-	mr = rds_ib_region_register_on(dev, &addr, req);
+	mr = rds_ib_region_register_on(dev, &addr, req, owner);
 	if (!req->dev)
 		rds_ib_device_put(dev);
 	return mr;
@@ -74,51 +85,54 @@ static struct rds_ib_mr *rds_ib_region_get_mr(const struct rds_ib_region_req *re
  * @req: the request
  * @key: receives the key
  *
+ * If the region is queued on return, the caller must have a connection claim it soon, or
+ * call rds_ib_region_post().
+ *
  * Context: The program's system call; may sleep.
  * Return: the handle for the socket layer's other calls, or an ERR_PTR.
  */
 struct rds_ib_mr *rds_ib_region_register(const struct rds_ib_region_req *req, u32 *key)
 {
-	struct rds_ib_owner *spare;
+	struct rds_ib_owner *owner;
 	struct rds_ib_mr *mr;
 
 	if (req->needs_paging)
 		return ERR_PTR(-EOPNOTSUPP);
-	spare = rds_ib_owner_alloc();
-	if (!spare)
-		return ERR_PTR(-ENOMEM);
-	mr = rds_ib_region_get_mr(req);
-	if (IS_ERR(mr)) {
-		kfree(spare);
+	owner = rds_ib_owner_of(&req->rs->rs_sk);
+	mr = owner ? rds_ib_region_get_mr(req, owner) : ERR_PTR(-ENOMEM);
+	if (IS_ERR(mr))
 		return mr;
-	}
 	mr->use_once = req->flags & RDS_RDMA_USE_ONCE;
 	mr->invalidate_on_use = req->flags & RDS_RDMA_INVALIDATE;
 	mr->port = req->rs->rs_bound_sin6.sin6_port;
 	mr->freed = false;
-	rds_ib_regions_in_use();
-	rds_ib_owner_add(mr, &req->rs->rs_sk, spare);
+	if (!READ_ONCE(rds_ib_regions_in_use))
+		WRITE_ONCE(rds_ib_regions_in_use, true);
+	rds_ib_owner_add(owner, mr, &req->rs->rs_sk);
 	*key = mr->key;
 	return mr;
 }
 
-/* Tell whether a new region's key works already. Context: Any. */
-bool rds_ib_region_is_ready(const struct rds_ib_mr *mr)
+/* Tell whether a new region's REG_MR has yet to be posted. Context: Any. */
+bool rds_ib_region_is_queued(const struct rds_ib_mr *mr)
 {
-	return mr->ops->is_done(mr);
+	return READ_ONCE(mr->reg_state) == RDS_IB_REG_QUEUED;
 }
 
-/* Sleep until it does, unless the device has no QP to register it on. Context: Process. */
-void rds_ib_region_wait(struct rds_ib_mr *mr)
+/*
+ * Post the REG_MR of a new region on its loopback QP, unless it has been posted. An adapter
+ * runs it within microseconds. For any other case this sleeps. Context: Process.
+ */
+void rds_ib_region_post(struct rds_ib_mr *mr)
 {
-	rds_ib_count(mr_sleeps);
-	mr->ops->wait(mr, false);
+	if (rds_ib_device_has(mr->pool->dev, RDS_IB_QUIRK_COSTLY_POSTS) || !rds_ib_reg_post(mr))
+		rds_ib_region_wait(mr);
 }
 
 /* Have the flush worker kill the key of a held region. Context: Any but hardirq; does not wait. */
 void rds_ib_region_revoke(void *handle, bool at_once)
 {
-	rds_ib_pool_revoke(handle, at_once ? RDS_IB_MR_AT_ONCE : RDS_IB_MR_AFTER_GRACE);
+	rds_ib_shard_revoke(handle, at_once ? RDS_IB_MR_AT_ONCE : RDS_IB_MR_AFTER_GRACE);
 }
 
 /* This is the transport's sync_mr. Context: Process or softirq. */
@@ -142,17 +156,17 @@ void rds_ib_region_sync(const struct rds_ib_device *dev, const struct rds_ib_que
 	rds_ib_mr_unhold(mr);
 }
 
-/* The peer's operation is over, though stock may retry a READ. Return false to park. */
+/* The peer's operation is over, though stock may retry a READ. Return false for a wait. */
 static bool rds_ib_region_end_use(struct rds_ib_mr *mr, const struct rds_ib_key_use *use)
 {
 	if (!use->has_notices)
 		rds_ib_sync(mr, NULL, DMA_FROM_DEVICE);
 	if (mr->use_once && mr->invalidate_on_use)
-		return rds_ib_pool_kill_alone(mr, use->waiter);
+		return rds_ib_shard_kill_alone(mr, use->waiter);
 	if (use->retained)
 		rds_ib_retain(use->retained, mr, use->frame);
 	else if (mr->use_once)
-		rds_ib_pool_revoke(mr, RDS_IB_MR_AFTER_GRACE);
+		rds_ib_shard_revoke(mr, RDS_IB_MR_AFTER_GRACE);
 	return true;
 }
 
@@ -217,11 +231,11 @@ void rds_ib_free_mr(void *handle, int invalidate)
 {
 	enum rds_ib_mr_deadline deadline = invalidate ? RDS_IB_MR_AT_ONCE : RDS_IB_MR_AFTER_GRACE;
 	struct rds_ib_mr *mr = handle;
-	struct rds_ib_pool *pool = mr->pool;
+	struct rds_ib_shard *shard = mr->shard;
 
 	if (invalidate && in_task() && !in_softirq() && !(current->flags & PF_KTHREAD)) {
 		deadline = RDS_IB_MR_BY_CALLER;
-		kref_get(&pool->dev->kref);
+		kref_get(&shard->pool->dev->kref);
 	}
 	rds_ib_key_return(mr);
 	if (refcount_dec_if_one(&mr->holds)) {
@@ -231,8 +245,8 @@ void rds_ib_free_mr(void *handle, int invalidate)
 		rds_ib_mr_unhold(mr);
 	}
 	if (deadline == RDS_IB_MR_BY_CALLER) {
-		rds_ib_pool_flush_urgent(pool);
-		rds_ib_device_put_memory(pool->dev);
+		rds_ib_shard_flush_urgent(shard);
+		rds_ib_device_put_memory(shard->pool->dev);
 	}
 }
 

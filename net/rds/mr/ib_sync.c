@@ -106,19 +106,19 @@ int rds_ib_sync_init(struct rds_ib_mr *mr)
  * @part: those bytes, which are ignored unless the key covers them; or NULL for all
  * @dir: DMA_FROM_DEVICE for the CPU
  *
- * Context: Process or softirq. Takes the pool's lock, which keeps the pages mapped.
+ * Context: Process or softirq. Takes the shard's lock, which keeps the pages mapped.
  */
 void rds_ib_sync(struct rds_ib_mr *mr, const struct rds_ib_query *part,
 		 enum dma_data_direction dir)
 {
 	if (!rds_ib_device_has(mr->pool->dev, RDS_IB_QUIRK_NEEDS_SYNCS))
 		return;
-	spin_lock_bh(&mr->pool->lock);
+	spin_lock_bh(&mr->shard->lock);
 	if (mr->state == RDS_IB_MR_USED &&
 	    (!part || rds_ib_query_is_within(part, mr->start, mr->end))) {
 		rds_ib_count(dma_region_syncs);
 		rds_ib_sync_range(mr, part ? part->addr : mr->start,
 				  part ? part->addr + part->len : mr->end, dir);
 	}
-	spin_unlock_bh(&mr->pool->lock);
+	spin_unlock_bh(&mr->shard->lock);
 }

@@ -54,12 +54,6 @@ void rds_ib_ack_send_completed(struct rds_ib_acks *acks)
 		acks->state = RDS_IB_ACK_NOW;
 }
 
-/* Tell whether a frame must go now, with or without messages. */
-bool rds_ib_ack_needs_frame(const struct rds_ib_acks *acks, bool sq_idle)
-{
-	return acks->state == RDS_IB_ACK_NOW || (acks->state == RDS_IB_ACK_SOON && sq_idle);
-}
-
 /* Note that a frame acks all messages up to @seq, the last one received. */
 void rds_ib_ack_sent(struct rds_ib_acks *acks, u64 seq, bool with_message)
 {
@@ -68,12 +62,6 @@ void rds_ib_ack_sent(struct rds_ib_acks *acks, u64 seq, bool with_message)
 	acks->expects_reply = false;
 	acks->state = RDS_IB_ACK_NONE;
 	acks->told = seq;
-}
-
-/* Note that our message @seq has been posted, so that the peer may ack it. */
-void rds_ib_ack_expect(struct rds_ib_acks *acks, u64 seq)
-{
-	acks->sent_seq = seq;
 }
 
 /* Take the peer's ack, or return how it breaks the protocol. */

@@ -14,9 +14,6 @@
  */
 #include "ib_proto.h"
 
-/* If fewer credits earned a frame, grants would answer grants for ever. */
-#define LEAST_GRANT	3U
-
 /**
  * rds_ib_credits_init - open the account
  * @credits: the account
@@ -82,25 +79,10 @@ void rds_ib_credits_narrow(struct rds_ib_credits *credits, u32 recent_frames)
 		credits->wide = false;
 }
 
-/* Tell whether a frame with messages or a congestion map may be sent. */
-bool rds_ib_credits_allow_data(const struct rds_ib_credits *credits)
-{
-	return !credits->window || credits->have > 1;
-}
-
 /* Tell whether a bare header may be sent. */
 bool rds_ib_credits_allow_control(const struct rds_ib_credits *credits)
 {
 	return rds_ib_credits_allow_data(credits) || (credits->have && credits->owed);
-}
-
-/* Tell whether a frame is needed just to grant credits, or to spend a surplus. */
-bool rds_ib_credits_due(const struct rds_ib_credits *credits)
-{
-	if (!credits->window)
-		return false;
-	return credits->owed >= max(credits->window / 3, LEAST_GRANT) || credits->narrowed ||
-	       (!credits->wide && credits->peer_window && credits->have > credits->peer_window);
 }
 
 /* Pay for one frame, and return the grant that it must carry. */

@@ -90,14 +90,30 @@ struct rds_ib_credits {
 	bool narrowed;
 };
 
+/* Tell whether a frame with messages or a congestion map may be sent. */
+static inline bool rds_ib_credits_allow_data(const struct rds_ib_credits *credits)
+{
+	return !credits->window || credits->have > 1;
+}
+
+/* If fewer credits earned a frame, grants would answer grants for ever. */
+#define RDS_IB_LEAST_GRANT	3U
+
+/* Tell whether a frame is needed just to grant credits, or to spend a surplus. */
+static inline bool rds_ib_credits_due(const struct rds_ib_credits *credits)
+{
+	if (!credits->window)
+		return false;
+	return credits->owed >= max(credits->window / 3, RDS_IB_LEAST_GRANT) || credits->narrowed ||
+	       (!credits->wide && credits->peer_window && credits->have > credits->peer_window);
+}
+
 void rds_ib_credits_init(struct rds_ib_credits *credits, u32 window, bool speaks_first);
 bool rds_ib_credits_add(struct rds_ib_credits *credits, u32 granted);
 void rds_ib_credits_owe(struct rds_ib_credits *credits, u32 posted, u32 window);
 void rds_ib_credits_widen(struct rds_ib_credits *credits);
 void rds_ib_credits_narrow(struct rds_ib_credits *credits, u32 recent_frames);
-bool rds_ib_credits_allow_data(const struct rds_ib_credits *credits);
 bool rds_ib_credits_allow_control(const struct rds_ib_credits *credits);
-bool rds_ib_credits_due(const struct rds_ib_credits *credits);
 u8 rds_ib_credits_spend(struct rds_ib_credits *credits);
 
 /**
@@ -147,14 +163,24 @@ static inline bool rds_ib_ack_is_owed(const struct rds_ib_acks *acks)
 	return acks->state >= RDS_IB_ACK_SOON;
 }
 
+/* Tell whether a frame must go now, with or without messages. */
+static inline bool rds_ib_ack_needs_frame(const struct rds_ib_acks *acks, bool sq_idle)
+{
+	return acks->state == RDS_IB_ACK_NOW || (acks->state == RDS_IB_ACK_SOON && sq_idle);
+}
+
+/* Note that our message @seq has been posted, so that the peer may ack it. */
+static inline void rds_ib_ack_expect(struct rds_ib_acks *acks, u64 seq)
+{
+	acks->sent_seq = seq;
+}
+
 enum rds_ib_ack_state rds_ib_ack_urgency(const struct rds_header *hdr, bool fast);
 void rds_ib_ack_request(struct rds_ib_acks *acks, u64 seq, enum rds_ib_ack_state urgency);
 void rds_ib_ack_probed(struct rds_ib_acks *acks);
 void rds_ib_ack_timer_expired(struct rds_ib_acks *acks);
 void rds_ib_ack_send_completed(struct rds_ib_acks *acks);
-bool rds_ib_ack_needs_frame(const struct rds_ib_acks *acks, bool sq_idle);
 void rds_ib_ack_sent(struct rds_ib_acks *acks, u64 seq, bool with_message);
-void rds_ib_ack_expect(struct rds_ib_acks *acks, u64 seq);
 enum rds_ib_reason rds_ib_ack_receive(struct rds_ib_acks *acks, u64 ack);
 
 /* Corking: ib_cork.c */
@@ -185,10 +211,35 @@ struct rds_ib_cork {
 	u32 latency_ns;
 };
 
-void rds_ib_cork_add(struct rds_ib_cork *cork, u32 bytes);
-void rds_ib_cork_remove(struct rds_ib_cork *cork, u32 bytes);
-enum rds_ib_push rds_ib_cork_set_burst(struct rds_ib_cork *cork, bool burst);
-enum rds_ib_push rds_ib_cork_decide(const struct rds_ib_cork *cork, bool in_flight);
+/* Note that a message has been queued. */
+static inline void rds_ib_cork_add(struct rds_ib_cork *cork, u32 bytes)
+{
+	cork->backlog += bytes;
+}
+
+/* Note that a message is on its way. */
+static inline void rds_ib_cork_remove(struct rds_ib_cork *cork, u32 bytes)
+{
+	cork->backlog -= bytes;
+}
+
+/* Note whether more messages are about to come. The end of a burst pushes all that waits. */
+static inline enum rds_ib_push rds_ib_cork_set_burst(struct rds_ib_cork *cork, bool burst)
+{
+	bool ends = cork->burst && !burst;
+
+	cork->burst = burst;
+	return ends ? RDS_IB_PUSH_ALL : RDS_IB_PUSH_NONE;
+}
+
+/* Return how much to post now. If the send queue is @crowded, a completion is sure to come. */
+static inline enum rds_ib_push rds_ib_cork_decide(const struct rds_ib_cork *cork, bool crowded)
+{
+	if (!crowded && !cork->burst)
+		return RDS_IB_PUSH_ALL;
+	return cork->backlog >= RDS_IB_CORK_BYTES ? RDS_IB_PUSH_FULL : RDS_IB_PUSH_NONE;
+}
+
 void rds_ib_cork_posted(struct rds_ib_cork *cork, u64 now_ns);
 void rds_ib_cork_completed(struct rds_ib_cork *cork, u64 now_ns);
 bool rds_ib_cork_is_moving(const struct rds_ib_cork *cork, u64 now_ns);

@@ -422,7 +422,6 @@ static enum rds_ib_reason rds_ib_parse_start(struct rds_ib_parser *parser,
 	if (!rds_ib_header_has_ports(hdr) &&
 	    (len != RDS_CONG_MAP_BYTES || !(hdr->h_flags & RDS_FLAG_CONG_BITMAP)))
 		return RDS_IB_BAD_LENGTH;
-	parser->first = *hdr;
 	parser->parts = 0;
 	return RDS_IB_OK;
 }
@@ -446,11 +445,15 @@ static enum rds_ib_reason rds_ib_parse_piece(struct rds_ib_parser *parser,
 	record->offset = parser->received;
 	record->len = min(rest, missing);
 	record->last = record->len == missing;
+	if (!parser->fast && rest > missing)
+		return RDS_IB_LONG_FRAME;
+	if (record->last && !record->offset)
+		return RDS_IB_OK;
+	if (!record->offset)
+		parser->first = *hdr;
 	/* Whole chunks bound the number of pieces, and so a message's memory. */
 	if (!record->last && (!rest || rest % RDS_IB_CHUNK))
 		return RDS_IB_SHORT_FRAME;
-	if (!parser->fast && rest > missing)
-		return RDS_IB_LONG_FRAME;
 	if (record->len)
 		parser->parts += DIV_ROUND_UP(record->at % RDS_IB_CHUNK + record->len,
 					      RDS_IB_CHUNK);

@@ -28,6 +28,7 @@ void rds_ib_reader_unpark(struct rds_ib_rx *rx, struct rds_ib_inc *inc)
 void rds_ib_reader_open(struct rds_ib_rx *rx)
 {
 	rx->reader.parser.fast = rx->ep->fast_version;
+	rx->maker.path = rx->ep->conn->path;
 }
 
 /* Take what only a frame's first header says. Its ack comes before any of its messages. */
@@ -41,7 +42,7 @@ static enum rds_ib_reason rds_ib_reader_take_first_header(struct rds_ib_rx *rx)
 
 	if (rx->ep->fast_version) {
 		reader->update.has_flow_control = true;
-		reader->update.credits = hdr->h_credit;
+		reader->update.credits += hdr->h_credit;
 		reader->update.peer_pauses = hdr->h_flags & RDS_IB_FLAG_PAUSE;
 		reader->asks_wide = hdr->h_flags & RDS_IB_FLAG_WIDE;
 		if (hdr->h_credit)
@@ -95,32 +96,38 @@ static void rds_ib_reader_take_map_piece(struct rds_ib_rx *rx, const struct rds_
 		rds_cong_map_updated(conn->c_fcong, cleared);
 }
 
-/* This comes before the message is delivered, so that a reply to it carries the ack. */
-static void rds_ib_reader_acknowledge(struct rds_ib_rx *rx, const struct rds_header *hdr)
+static noinline void rds_ib_reader_ask_for_ack(struct rds_ib_rx *rx, const struct rds_header *hdr,
+					       u64 seq)
 {
-	enum rds_ib_ack_state urgency = rds_ib_ack_urgency(hdr, rx->ep->fast_version);
-	u64 seq = rds_ib_tx_note_received(rx->ep->tx, be64_to_cpu(hdr->h_sequence));
-
-	if (urgency == RDS_IB_ACK_NONE)
-		return;
 	this_cpu_inc(rds_stats.s_recv_ack_required);
-	if (urgency == RDS_IB_ACK_DELAYED)
+	if (rds_ib_ack_urgency(hdr, rx->ep->fast_version) == RDS_IB_ACK_DELAYED)
 		rx->reader.update.ack_delayed = seq;
 	else
 		rx->reader.update.ack_soon = seq;
 }
 
-static void rds_ib_reader_check_restart(struct rds_ib_rx *rx, const struct rds_ib_buffer *buffer)
+/* This comes before the message is delivered, so that a reply to it carries the ack. */
+static void rds_ib_reader_acknowledge(struct rds_ib_rx *rx, const struct rds_header *hdr)
+{
+	u64 seq = max_t(u64, be64_to_cpu(hdr->h_sequence), atomic64_read(&rx->ep->received_seq));
+
+	atomic64_set(&rx->ep->received_seq, seq);
+	if (hdr->h_flags & RDS_FLAG_ACK_REQUIRED)
+		rds_ib_reader_ask_for_ack(rx, hdr, seq);
+}
+
+static noinline void rds_ib_reader_check_restart(struct rds_ib_rx *rx,
+						 const struct rds_ib_buffer *buffer)
 {
 	const struct rds_ib_reader *reader = &rx->reader;
 	u32 len = min(reader->record.len, RDS_IB_FIRST_BYTES);
 	struct rds_ib_conn *ic = rx->ep->conn;
 	u8 bytes[RDS_IB_FIRST_BYTES];
 
-	rds_ib_buffer_read(buffer, reader->record.at, bytes, len);
+	rds_ib_buffer_gather(buffer, reader->record.at, bytes, len);
 	if (rds_ib_shows_restart(&ic->firsts, &reader->hdr, bytes, len,
 				 rds_ib_path_next_rx_seq(ic->path)))
-		rds_ib_path_restart_rx_seq(ic->path);
+		rds_ib_path_set_next_rx_seq(ic->path, 0);
 }
 
 /* Return false if the frame has been parked for memory. */
@@ -129,8 +136,8 @@ static bool rds_ib_reader_start_message(struct rds_ib_rx *rx, const struct rds_i
 	struct rds_ib_reader *reader = &rx->reader;
 
 	if (!reader->inc)
-		reader->inc = rds_ib_inc_alloc(rx->ep->conn->path, &reader->hdr, reader->arrival,
-					       GFP_NOWAIT);
+		reader->inc = rds_ib_inc_make(&rx->maker, &reader->hdr, reader->arrival,
+					      rx->rq.backlog - reader->record.at);
 	if (!reader->inc) {
 		rds_ib_reader_park(reader, RDS_IB_RX_WAIT_MEMORY);
 		mod_delayed_work(rds_ib_wq, &rx->memory_work, 0);
@@ -140,21 +147,6 @@ static bool rds_ib_reader_start_message(struct rds_ib_rx *rx, const struct rds_i
 	if (!rx->ep->fast_version && rds_ib_is_first_msg(&reader->hdr))
 		rds_ib_reader_check_restart(rx, buffer);
 	return true;
-}
-
-/* The message may say that the peer has used one of our keys, which may then have to die first. */
-static void rds_ib_reader_note_key_use(struct rds_ib_rx *rx, struct rds_header *hdr)
-{
-	const struct rds_ib_key_use use = {
-		.local = &rx->ep->conn->local,
-		.retained = rx->ep->fast_version ? NULL : &rx->retained,
-		.frame = rx->reader.frames,
-		.has_notices = rx->ep->fast_version >= RDS_IB_FAST_RESUMES,
-		.waiter = &rx->waiter,
-	};
-
-	if (!rds_ib_region_note_use(hdr, &use))
-		rds_ib_reader_park(&rx->reader, RDS_IB_RX_WAIT_INVALIDATION);
 }
 
 static void rds_ib_reader_take_data(struct rds_ib_rx *rx, struct rds_ib_buffer *buffer)
@@ -167,16 +159,15 @@ static void rds_ib_reader_take_data(struct rds_ib_rx *rx, struct rds_ib_buffer *
 		return;
 	inc = reader->inc;
 	/* A payload that is copied is less than a chunk, and so always in one piece. */
-	if (rds_ib_inc_is_copied(inc))
-		rds_ib_buffer_read(buffer, record->at, inc->parts, record->len);
-	else
-		rds_ib_buffer_lend(&rx->rq, buffer, record->at, record->len, inc);
+	if (!rds_ib_inc_is_copied(inc))
+		rds_ib_buffer_lend(buffer, record->at, record->len, inc);
+	else if (rds_ib_inc_len(inc))
+		rds_ib_buffer_read(buffer, record->at, inc->parts, rds_ib_inc_len(inc));
 	reader->step = record->last ? RDS_IB_RX_DELIVER : RDS_IB_RX_PARSE;
-	if (record->last && inc->core.i_hdr.h_exthdr[0])
-		rds_ib_reader_note_key_use(rx, &inc->core.i_hdr);
 }
 
-static void rds_ib_reader_take_control(struct rds_ib_rx *rx, const struct rds_ib_buffer *buffer)
+static noinline void rds_ib_reader_take_control(struct rds_ib_rx *rx,
+						const struct rds_ib_buffer *buffer)
 {
 	struct rds_ib_rx_update *update = &rx->reader.update;
 	const struct rds_header *hdr = &rx->reader.hdr;
@@ -218,11 +209,19 @@ static void rds_ib_reader_deliver(struct rds_ib_rx *rx)
 	struct rds_ib_reader *reader = &rx->reader;
 	struct rds_ib_inc *inc = reader->inc;
 
+	if (!rds_ib_ring_room(&rx->holder.ring)) {
+		rds_ib_reader_park(reader, RDS_IB_RX_WAIT_INVALIDATION);
+		return;
+	}
 	reader->inc = NULL;
 	reader->step = RDS_IB_RX_PARSE;
-	reader->update.pinged |= !reader->hdr.h_dport;
+	if (!reader->hdr.h_dport)
+		reader->update.pinged = true;
 	rds_ib_reader_acknowledge(rx, &inc->core.i_hdr);
-	rds_ib_tx_note_more_coming(rx->ep->tx, reader->parser.at);
+	WRITE_ONCE(rx->ep->more_coming, reader->parser.at);
+	if ((inc->core.i_hdr.h_exthdr[0] || rds_ib_ring_used(&rx->holder.ring)) &&
+	    rds_ib_hold_if_need_be(rx, inc))
+		return;
 	rds_ib_inc_deliver(inc);
 }
 
@@ -234,7 +233,6 @@ static void rds_ib_reader_start_frame(struct rds_ib_rx *rx)
 	reader->in_frame = true;
 	reader->arrival = local_clock();
 	reader->starts_message = false;
-	reader->update = (struct rds_ib_rx_update){};
 }
 
 /**
@@ -242,8 +240,8 @@ static void rds_ib_reader_start_frame(struct rds_ib_rx *rx)
  * @rx: a receiver that is not parked
  * @buffer: that frame's buffer
  *
- * Unless @rx->reader.wait is set on return, the frame is over, and @rx->reader.update
- * holds what the sender has to learn from it.
+ * Unless @rx->reader.wait is set on return, the frame is over. What the sender has to
+ * learn from it is added to @rx->reader.update.
  *
  * Context: The receive lock is held.
  * Return: RDS_IB_OK, or how the peer broke the protocol.
@@ -256,16 +254,19 @@ enum rds_ib_reason rds_ib_reader_run(struct rds_ib_rx *rx, struct rds_ib_buffer 
 	if (!reader->in_frame)
 		rds_ib_reader_start_frame(rx);
 	do {
-		if (reader->step == RDS_IB_RX_PARSE)
+		if (reader->step == RDS_IB_RX_PARSE) {
 			reason = rds_ib_reader_parse(rx, buffer);
-		else if (reader->step == RDS_IB_RX_DELIVER)
-			rds_ib_reader_deliver(rx);
-		else if (reader->record.kind == RDS_IB_RECORD_DATA)
-			rds_ib_reader_take_data(rx, buffer);
-		else
+			if (reason || reader->wait)
+				break;
+		}
+		if (reader->record.kind != RDS_IB_RECORD_DATA)
 			rds_ib_reader_take_control(rx, buffer);
-		reader->in_frame = reader->step != RDS_IB_RX_PARSE || reader->parser.at;
-	} while (!reason && !reader->wait && reader->in_frame);
-	rds_ib_tx_note_more_coming(rx->ep->tx, false);
+		else if (reader->step == RDS_IB_RX_TAKE)
+			rds_ib_reader_take_data(rx, buffer);
+		if (reader->step == RDS_IB_RX_DELIVER)
+			rds_ib_reader_deliver(rx);
+	} while (!reader->wait && reader->parser.at);
+	reader->in_frame = reader->wait;
+	WRITE_ONCE(rx->ep->more_coming, false);
 	return reason;
 }

@@ -10,8 +10,6 @@
  * From then on all messages to the port are counted, and the bit is cleared only
  * when the last has been read. The socket layer then has no reason to have it set.
  */
-#include <linux/hashtable.h>
-
 #include "ib_rx_priv.h"
 
 #define SHARE	SZ_8M
@@ -25,10 +23,25 @@ struct rds_ib_port {
 	size_t bytes;
 };
 
-/* This guards the table and its ports. A message can be freed with interrupts off. */
-static DEFINE_SPINLOCK(ports_lock);
-static DEFINE_HASHTABLE(ports, 8);
-static unsigned int nr_congested;
+/* The ports by their numbers' low bits. A message can be freed with interrupts off. */
+static struct rds_ib_port_bucket {
+	spinlock_t lock;		/* guards the list and its ports */
+	struct hlist_head ports;
+} buckets[256];
+
+static atomic_t nr_congested;
+
+/* Context: Module init. */
+void rds_ib_ports_init(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(buckets); i++)
+		spin_lock_init(&buckets[i].lock);
+}
+
+static struct rds_ib_port_bucket *rds_ib_port_bucket(const struct rds_incoming *msg)
+{
+	return &buckets[be16_to_cpu(msg->i_hdr.h_dport) % ARRAY_SIZE(buckets)];
+}
 
 /* All connections get their map, since one that has not changed does no harm. */
 static void rds_ib_port_map_worker(struct work_struct *work)
@@ -46,12 +59,13 @@ static void rds_ib_port_map_worker(struct work_struct *work)
 }
 
 static DECLARE_WORK(map_sender, rds_ib_port_map_worker);
-static bool stopped;
 
 static void rds_ib_port_announce(void)
 {
-	if (!stopped)
+	rcu_read_lock();
+	if (!READ_ONCE(rds_ib_unloading))
 		queue_work(rds_ib_wq, &map_sender);
+	rcu_read_unlock();
 }
 
 static struct rds_ib_port *rds_ib_port_find(const struct rds_incoming *msg)
@@ -59,7 +73,7 @@ static struct rds_ib_port *rds_ib_port_find(const struct rds_incoming *msg)
 	u16 number = be16_to_cpu(msg->i_hdr.h_dport);
 	struct rds_ib_port *port;
 
-	hash_for_each_possible(ports, port, node, number)
+	hlist_for_each_entry(port, &rds_ib_port_bucket(msg)->ports, node)
 		if (port->number == number && port->map == msg->i_conn->c_lcong)
 			return port;
 	return NULL;
@@ -72,28 +86,28 @@ static struct rds_ib_port *rds_ib_port_add(const struct rds_incoming *msg)
 	if (port) {
 		port->map = msg->i_conn->c_lcong;
 		port->number = be16_to_cpu(msg->i_hdr.h_dport);
-		hash_add(ports, &port->node, port->number);
+		hlist_add_head(&port->node, &rds_ib_port_bucket(msg)->ports);
 	}
 	return port;
 }
 
 /**
- * rds_ib_port_charge - count an unread message against its port's share
- * @msg: the message, which the caller holds
- * @bytes: its memory
- * @tiny: it counts even if its port is not congested
+ * rds_ib_port_charge - count unread messages against their port's share
+ * @msg: one of them, which the caller holds
+ * @bytes: their memory
+ * @tiny: they count even if their port is not congested
  *
  * Context: Any.
- * Return: whether it was counted, and rds_ib_port_uncharge() must follow.
+ * Return: whether they were counted, and rds_ib_port_uncharge() must follow.
  */
 bool rds_ib_port_charge(const struct rds_incoming *msg, u32 bytes, bool tiny)
 {
 	unsigned long flags;
 	struct rds_ib_port *port;
 
-	if (!tiny && !READ_ONCE(nr_congested))
+	if (!tiny && !atomic_read(&nr_congested))
 		return false;
-	spin_lock_irqsave(&ports_lock, flags);
+	spin_lock_irqsave(&rds_ib_port_bucket(msg)->lock, flags);
 	port = rds_ib_port_find(msg);
 	if (tiny)
 		port = port ?: rds_ib_port_add(msg);
@@ -102,12 +116,12 @@ bool rds_ib_port_charge(const struct rds_incoming *msg, u32 bytes, bool tiny)
 	if (port) {
 		port->bytes += bytes;
 		if (port->bytes > SHARE && rds_ib_cong_assign(port->map, port->number, true)) {
-			WRITE_ONCE(nr_congested, nr_congested + !port->congested);
+			atomic_add(!port->congested, &nr_congested);
 			port->congested = true;
 			rds_ib_port_announce();
 		}
 	}
-	spin_unlock_irqrestore(&ports_lock, flags);
+	spin_unlock_irqrestore(&rds_ib_port_bucket(msg)->lock, flags);
 	return port;
 }
 
@@ -117,24 +131,22 @@ void rds_ib_port_uncharge(const struct rds_incoming *msg, u32 bytes)
 	unsigned long flags;
 	struct rds_ib_port *port;
 
-	spin_lock_irqsave(&ports_lock, flags);
+	spin_lock_irqsave(&rds_ib_port_bucket(msg)->lock, flags);
 	port = rds_ib_port_find(msg);
 	port->bytes -= bytes;
 	if (!port->bytes) {
 		if (port->congested && rds_ib_cong_assign(port->map, port->number, false))
 			rds_ib_port_announce();
-		WRITE_ONCE(nr_congested, nr_congested - port->congested);
-		hash_del(&port->node);
+		if (port->congested)
+			atomic_dec(&nr_congested);
+		hlist_del(&port->node);
 		kfree(port);
 	}
-	spin_unlock_irqrestore(&ports_lock, flags);
+	spin_unlock_irqrestore(&rds_ib_port_bucket(msg)->lock, flags);
 }
 
-/* Send no more congestion maps, since connections are about to go. Context: Module exit. */
+/* Wait for the last congestion maps. Context: Module exit, once rds_ib_unloading has been seen. */
 void rds_ib_rx_stop_cong_maps(void)
 {
-	spin_lock_irq(&ports_lock);
-	stopped = true;
-	spin_unlock_irq(&ports_lock);
 	cancel_work_sync(&map_sender);
 }

@@ -3,16 +3,15 @@
  * A QP's receive buffers.
  *
  * They stay mapped, and are posted again and again. Only a chunk that a large message
- * keeps has to be replaced, if possible by the page of a message that has been read.
+ * keeps has to be replaced, if possible by the page of a message that has been read. That page
+ * has usually stayed mapped meanwhile.
  *
  * If the device has only one SGE to a receive, the whole frame lands in a flat buffer. Its body
  * is then copied to the chunks, which are not mapped.
  */
-#include <linux/highmem.h>
-
 #include "ib_rx_priv.h"
 
-#define LENT_PAGES	(SZ_2M / PAGE_SIZE)
+#define LENT_BYTES	SZ_4M
 
 static struct ib_sge *rds_ib_buffer_chunk_sge(struct rds_ib_buffer *buffer, u32 chunk)
 {
@@ -23,7 +22,6 @@ static int rds_ib_rq_map(struct rds_ib_rq *rq, struct ib_sge *sge, struct page *
 			 u32 len)
 {
 	sge->length = len;
-	sge->lkey = rq->ep->dev->pd->local_dma_lkey;
 	return rds_ib_map_page(rq->ep->dev->ib, page, offset, len, DMA_FROM_DEVICE, &sge->addr);
 }
 
@@ -53,56 +51,38 @@ static int rds_ib_rq_fill_head(struct rds_ib_rq *rq, struct rds_ib_buffer *buffe
 	return 0;
 }
 
-static struct page **rds_ib_rq_lent_page(struct rds_ib_rq *rq, u32 count)
+/* Take over a new page, and use it for a chunk that gets none otherwise. */
+void rds_ib_rq_add_page(struct rds_ib_rq *rq, struct page *page)
 {
-	return &rq->lent_pages[rds_ib_ring_index(&rq->lent_ring, count)];
+	list_add(&page->lru, &rq->reclaimed);
+	rq->lacks_pages = false;
 }
 
 /* A new page costs its allocation and, on most kernels, being zeroed. So a lent one comes first. */
 static struct page *rds_ib_rq_get_page(struct rds_ib_rq *rq, gfp_t gfp)
 {
-	struct rds_ib_ring *ring = &rq->lent_ring;
+	struct page *page = list_first_entry_or_null(&rq->reclaimed, struct page, lru);
+	const struct rds_ib_lent_page *old;
 
-	if (rds_ib_ring_used(ring) && page_ref_count(*rds_ib_rq_lent_page(rq, ring->head)) == 1)
-		return *rds_ib_rq_lent_page(rq, ring->head++);
-	return alloc_pages_node(ibdev_to_node(rq->ep->dev->ib), gfp, 0);
+	old = rq->lent.mapped_for ? NULL : rds_ib_lent_reuse(&rq->lent);
+	if (old)
+		return old->page;
+	if (!page)
+		return alloc_pages_node(ibdev_to_node(rq->ep->dev->ib), gfp, 0);
+	list_del(&page->lru);
+	return page;
 }
 
-/* Take over a buffer's reference on a chunk that messages share. */
-static void rds_ib_rq_remember_lent(struct rds_ib_rq *rq, struct page *page, u32 offset)
+static void rds_ib_buffer_set_chunk(struct rds_ib_buffer *buffer, u32 chunk, struct page *page,
+				    u32 offset)
 {
-	struct rds_ib_ring *ring = &rq->lent_ring;
-
-	/* A page of several chunks is remembered by its first. */
-	if (offset) {
-		put_page(page);
-		return;
-	}
-	if (!rds_ib_ring_room(ring))
-		put_page(*rds_ib_rq_lent_page(rq, ring->head++));
-	*rds_ib_rq_lent_page(rq, ring->tail++) = page;
+	buffer->pages[chunk] = page;
+	buffer->chunks[chunk] = page_address(page) + offset;
+	rds_ib_count(rx_total_frags);
 }
 
-/* Take over a new page, and use it for the next chunk that needs one. */
-void rds_ib_rq_add_page(struct rds_ib_rq *rq, struct page *page)
-{
-	struct rds_ib_ring *ring = &rq->lent_ring;
-
-	if (!rds_ib_ring_room(ring))
-		put_page(*rds_ib_rq_lent_page(rq, --ring->tail));
-	*rds_ib_rq_lent_page(rq, --ring->head) = page;
-	rq->lacks_pages = false;
-}
-
-/* Keep no page for reuse. */
-void rds_ib_rq_forget_lent(struct rds_ib_rq *rq)
-{
-	while (rds_ib_ring_used(&rq->lent_ring))
-		put_page(*rds_ib_rq_lent_page(rq, rq->lent_ring.head++));
-}
-
-static int rds_ib_rq_fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 chunk,
-				gfp_t gfp)
+static int rds_ib_rq_map_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 chunk,
+			       gfp_t gfp)
 {
 	struct page_frag *spare = &rq->spare;
 
@@ -115,9 +95,8 @@ static int rds_ib_rq_fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buff
 	    (!rq->flat && rds_ib_rq_map(rq, rds_ib_buffer_chunk_sge(buffer, chunk), spare->page,
 					spare->offset, RDS_IB_CHUNK)))
 		return -ENOMEM;
-	buffer->pages[chunk] = spare->page;
-	buffer->offsets[chunk] = spare->offset;
-	rds_ib_count(rx_total_frags);
+	rds_ib_buffer_set_chunk(buffer, chunk, spare->page, spare->offset);
+	buffer->missing &= ~BIT(chunk);
 
 	if (spare->offset + RDS_IB_CHUNK < PAGE_SIZE) {
 		get_page(spare->page);
@@ -128,15 +107,40 @@ static int rds_ib_rq_fill_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buff
 	return 0;
 }
 
-/* Give a buffer the memory that it lacks. */
-static int rds_ib_rq_fill_buffer(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, gfp_t gfp)
+/* Give a buffer as many of its missing chunks as there are lent pages to be had, still mapped. */
+static void rds_ib_rq_reuse_chunks(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
+{
+	unsigned long missing = buffer->missing;
+	const struct rds_ib_lent_page *old;
+
+	for (; missing && (old = rds_ib_lent_reuse(&rq->lent)); missing &= missing - 1) {
+		u32 chunk = __ffs(missing);
+
+		rds_ib_buffer_chunk_sge(buffer, chunk)->addr = old->addr;
+		rds_ib_buffer_set_chunk(buffer, chunk, old->page, 0);
+		if (rq->needs_syncs)
+			ib_dma_sync_single_for_device(rq->lent.mapped_for, old->addr, RDS_IB_CHUNK,
+						      DMA_FROM_DEVICE);
+	}
+	buffer->missing = missing;
+}
+
+static noinline int rds_ib_rq_add_memory(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer,
+					 gfp_t gfp)
 {
 	int ret = buffer->head ? 0 : rds_ib_rq_fill_head(rq, buffer, gfp);
 
-	for (u32 chunk = 0; !ret && chunk < rq->chunks; chunk++)
-		if (!buffer->pages[chunk])
-			ret = rds_ib_rq_fill_chunk(rq, buffer, chunk, gfp);
+	if (rq->lent.mapped_for)
+		rds_ib_rq_reuse_chunks(rq, buffer);
+	while (!ret && buffer->missing)
+		ret = rds_ib_rq_map_chunk(rq, buffer, __ffs(buffer->missing), gfp);
 	return ret;
+}
+
+/* Give a buffer the memory that it lacks. */
+static int rds_ib_rq_fill_buffer(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, gfp_t gfp)
+{
+	return buffer->head && !buffer->missing ? 0 : rds_ib_rq_add_memory(rq, buffer, gfp);
 }
 
 static void rds_ib_rq_empty_buffer(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
@@ -146,11 +150,10 @@ static void rds_ib_rq_empty_buffer(struct rds_ib_rq *rq, struct rds_ib_buffer *b
 	kfree(buffer->head);
 	buffer->head = NULL;
 	for (u32 chunk = 0; chunk < rq->chunks; chunk++) {
-		if (!buffer->pages[chunk])
+		if (__test_and_set_bit(chunk, &buffer->missing))
 			continue;
 		rds_ib_rq_unmap_chunk(rq, buffer, chunk);
 		put_page(buffer->pages[chunk]);
-		buffer->pages[chunk] = NULL;
 	}
 }
 
@@ -160,7 +163,7 @@ void rds_ib_rq_init(struct rds_ib_rq *rq, struct rds_ib_endpoint *ep)
 	rq->ep = ep;
 	INIT_LIST_HEAD(&rq->unposted);
 	INIT_LIST_HEAD(&rq->completed);
-	rds_ib_ring_init(&rq->lent_ring, LENT_PAGES);
+	INIT_LIST_HEAD(&rq->reclaimed);
 }
 
 /**
@@ -175,20 +178,32 @@ void rds_ib_rq_init(struct rds_ib_rq *rq, struct rds_ib_endpoint *ep)
  */
 int rds_ib_rq_alloc(struct rds_ib_rq *rq, u32 depth, u32 chunks, u32 wanted)
 {
-	int ret = 0;
+	struct rds_ib_device *dev = rq->ep->dev;
+	bool keeps_mapped;
+	int ret;
 
+	rq->flat = rds_ib_rx_is_flat(dev);
+	rq->needs_syncs = rds_ib_device_has(dev, RDS_IB_QUIRK_NEEDS_SYNCS);
 	rq->buffers = kvcalloc(depth, sizeof(*rq->buffers), GFP_KERNEL);
-	rq->lent_pages = kcalloc(LENT_PAGES, sizeof(*rq->lent_pages), GFP_KERNEL);
-	if (!rq->buffers || !rq->lent_pages)
+	/* Bounce buffers are too scarce for pages that are not posted. */
+	keeps_mapped = RDS_IB_PAGE_IS_CHUNK && !rq->flat &&
+		       !rds_ib_device_has(dev, RDS_IB_QUIRK_BOUNCES);
+	ret = rds_ib_lent_init(&rq->lent, LENT_BYTES, keeps_mapped ? dev->ib : NULL);
+	if (ret || !rq->buffers)
 		return -ENOMEM;
 	rq->depth = depth;
 	rq->chunks = chunks;
-	rq->flat = rds_ib_rx_is_flat(rq->ep->dev);
 	rq->wanted = wanted;
 	for (u32 i = 0; i < depth; i++) {
 		list_add_tail(&rq->buffers[i].node, &rq->unposted);
+		rq->buffers[i].missing = GENMASK(chunks - 1, 0);
+		for (u32 j = 0; j <= chunks; j++)
+			rq->buffers[i].sges[j] = (struct ib_sge){
+				.length = RDS_IB_CHUNK,
+				.lkey = dev->pd->local_dma_lkey,
+			};
 		rq->buffers[i].wr = (struct ib_recv_wr){
-			.wr_cqe = rds_ib_cq_id(rq->ep->cq, RDS_IB_WR_RECV, i),
+			.wr_cqe = rds_ib_cq_id(rq->ep->recv_cq, RDS_IB_WR_RECV, i),
 			.sg_list = rq->buffers[i].sges,
 			.num_sge = rq->flat ? 1 : 1 + chunks,
 		};
@@ -201,12 +216,17 @@ int rds_ib_rq_alloc(struct rds_ib_rq *rq, u32 depth, u32 chunks, u32 wanted)
 /* Free the buffers. Context: Process, without the lock, once the QP is gone. */
 void rds_ib_rq_exit(struct rds_ib_rq *rq)
 {
+	struct page *page, *next;
+
 	for (u32 i = 0; i < rq->depth; i++)
 		rds_ib_rq_empty_buffer(rq, &rq->buffers[i]);
 	if (rq->spare.page)
 		put_page(rq->spare.page);
-	rds_ib_rq_forget_lent(rq);
-	kfree(rq->lent_pages);
+	list_for_each_entry_safe(page, next, &rq->reclaimed, lru) {
+		list_del(&page->lru);
+		put_page(page);
+	}
+	rds_ib_lent_exit(&rq->lent);
 	kvfree(rq->buffers);
 }
 
@@ -243,78 +263,91 @@ static u32 rds_ib_rq_head_len(const struct rds_ib_rq *rq, const struct rds_ib_bu
 	return RDS_IB_HDR_SIZE + (rq->flat ? buffer->body_len : 0);
 }
 
-/* Take buffer @index from the device, with a body of @body_len bytes, and queue it for reading. */
-void rds_ib_rq_complete(struct rds_ib_rq *rq, u32 index, u32 body_len)
+static noinline void rds_ib_rq_sync_for_cpu(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 {
-	struct rds_ib_buffer *buffer = &rq->buffers[index];
 	struct ib_device *ib = rq->ep->dev->ib;
 
-	buffer->body_len = body_len;
 	ib_dma_sync_single_for_cpu(ib, buffer->sges->addr, rds_ib_rq_head_len(rq, buffer),
 				   DMA_FROM_DEVICE);
-	for (u32 chunk = 0, at = 0; at < body_len; chunk++, at += RDS_IB_CHUNK) {
+	for (u32 chunk = 0, at = 0; at < buffer->body_len; chunk++, at += RDS_IB_CHUNK) {
 		if (rq->flat)
-			memcpy_to_page(buffer->pages[chunk], buffer->offsets[chunk],
-				       (const char *)&buffer->head[1] + at,
-				       rds_ib_chunk_span(at, body_len - at));
+			memcpy(buffer->chunks[chunk], (const char *)&buffer->head[1] + at,
+			       rds_ib_chunk_span(at, buffer->body_len - at));
 		else
 			ib_dma_sync_single_for_cpu(ib, rds_ib_buffer_chunk_sge(buffer, chunk)->addr,
 						   RDS_IB_CHUNK, DMA_FROM_DEVICE);
 	}
-	list_add_tail(&buffer->node, &rq->completed);
 }
 
-/* Make a completed buffer ready to be posted again. It keeps its memory if that is wanted. */
-void rds_ib_rq_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
+static noinline void rds_ib_rq_sync_for_device(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
 {
 	struct ib_device *ib = rq->ep->dev->ib;
 
 	ib_dma_sync_single_for_device(ib, buffer->sges->addr, rds_ib_rq_head_len(rq, buffer),
 				      DMA_FROM_DEVICE);
-	for (u32 chunk = 0; chunk < DIV_ROUND_UP(buffer->body_len, RDS_IB_CHUNK); chunk++) {
-		u64 addr = rds_ib_buffer_chunk_sge(buffer, chunk)->addr;
+	for (u32 chunk = 0; !rq->flat && chunk * RDS_IB_CHUNK < buffer->body_len; chunk++)
+		if (!test_bit(chunk, &buffer->lent))
+			ib_dma_sync_single_for_device(ib, buffer->sges[1 + chunk].addr,
+						      RDS_IB_CHUNK, DMA_FROM_DEVICE);
+}
 
-		if (test_bit(chunk, &buffer->lent)) {
-			rds_ib_rq_remember_lent(rq, buffer->pages[chunk], buffer->offsets[chunk]);
-			buffer->pages[chunk] = NULL;
-		} else if (!rq->flat) {
-			ib_dma_sync_single_for_device(ib, addr, RDS_IB_CHUNK, DMA_FROM_DEVICE);
-		}
-	}
+/* Take buffer @index from the device, with a body of @body_len bytes, and queue it for reading. */
+void rds_ib_rq_complete(struct rds_ib_rq *rq, u32 index, u32 body_len)
+{
+	struct rds_ib_buffer *buffer = &rq->buffers[index];
+
+	buffer->body_len = body_len;
+	if (rq->needs_syncs || rq->flat)
+		rds_ib_rq_sync_for_cpu(rq, buffer);
+	rq->backlog += RDS_IB_HDR_SIZE + body_len;
+	list_add_tail(&buffer->node, &rq->completed);
+}
+
+/* Leave a chunk to the messages that share it. A page of several is remembered by its first. */
+static void rds_ib_rq_give_up_chunk(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 chunk)
+{
+	if (!rq->lent.mapped_for)
+		rds_ib_rq_unmap_chunk(rq, buffer, chunk);
+	if (offset_in_page(buffer->chunks[chunk]))
+		put_page(buffer->pages[chunk]);
+	else
+		rds_ib_lent_add(&rq->lent, buffer->pages[chunk],
+				rds_ib_buffer_chunk_sge(buffer, chunk)->addr);
+}
+
+/* Make a completed buffer ready to be posted again. It keeps its memory if that is wanted. */
+void rds_ib_rq_recycle(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer)
+{
+	if (rq->needs_syncs)
+		rds_ib_rq_sync_for_device(rq, buffer);
+	for (unsigned long lent = buffer->lent; lent; lent &= lent - 1)
+		rds_ib_rq_give_up_chunk(rq, buffer, __ffs(lent));
+	buffer->missing = buffer->lent;
 	buffer->lent = 0;
+	rq->backlog -= RDS_IB_HDR_SIZE + buffer->body_len;
 	if (rq->posted-- > rq->wanted)
 		rds_ib_rq_empty_buffer(rq, buffer);
 	list_move(&buffer->node, &rq->unposted);
 }
 
-/* Copy @len bytes from position @at of a completed buffer's body. */
-void rds_ib_buffer_read(const struct rds_ib_buffer *buffer, u32 at, void *to, u32 len)
+/* This is rds_ib_buffer_read() for bytes in any number of chunks. */
+void rds_ib_buffer_gather(const struct rds_ib_buffer *buffer, u32 at, void *to, u32 len)
 {
-	while (len) {
-		u32 chunk = at / RDS_IB_CHUNK;
-		u32 part = rds_ib_chunk_span(at, len);
-
-		memcpy_from_page(to, buffer->pages[chunk],
-				 buffer->offsets[chunk] + at % RDS_IB_CHUNK, part);
-		to += part;
-		at += part;
-		len -= part;
+	for (u32 part; len; len -= part, at += part, to += part) {
+		part = rds_ib_chunk_span(at, len);
+		memcpy(to, buffer->chunks[at / RDS_IB_CHUNK] + at % RDS_IB_CHUNK, part);
 	}
 }
 
 /* Append @len bytes from position @at of the body to @inc, which then shares their pages. */
-void rds_ib_buffer_lend(struct rds_ib_rq *rq, struct rds_ib_buffer *buffer, u32 at, u32 len,
-			struct rds_ib_inc *inc)
+void rds_ib_buffer_lend(struct rds_ib_buffer *buffer, u32 at, u32 len, struct rds_ib_inc *inc)
 {
-	while (len) {
-		u32 chunk = at / RDS_IB_CHUNK;
-		u32 part = rds_ib_chunk_span(at, len);
+	u32 chunk = at / RDS_IB_CHUNK, offset = at % RDS_IB_CHUNK;
 
-		if (!__test_and_set_bit(chunk, &buffer->lent))
-			rds_ib_rq_unmap_chunk(rq, buffer, chunk);
+	buffer->lent |= GENMASK((at + len - 1) / RDS_IB_CHUNK, chunk);
+	for (u32 part; len; len -= part, chunk++, offset = 0) {
+		part = min(len, RDS_IB_CHUNK - offset);
 		rds_ib_inc_append(inc, buffer->pages[chunk],
-				  buffer->offsets[chunk] + at % RDS_IB_CHUNK, part);
-		at += part;
-		len -= part;
+				  offset_in_page(buffer->chunks[chunk]) + offset, part);
 	}
 }

@@ -3,8 +3,8 @@
  * The receiving half of an endpoint: its completions, and keeping receives posted.
  *
  * A completed buffer joins a list, from which ib_deliver.c reads frames in order. That
- * normally happens at once, in the completion's softirq. Afterwards the buffer is posted
- * again, and the sender is told of credits and of acks that are due.
+ * normally happens at once, in the completion's softirq. After all frames of one poll the
+ * buffers are posted again, and the sender is told of credits and of acks that are due.
  *
  * Frames that arrived whole are delivered even while the endpoint stops, because the peer
  * may have reported their operations as done. A partial message is dropped, and sent again.
@@ -14,21 +14,29 @@
  */
 #include "ib_rx_priv.h"
 
-/* The fast format keeps this many chunks posted: always, and while the peer asks for more. */
+/* The fast format keeps this many chunks posted: always, and under load at up to 100 Gb/s. */
 #define NARROW_CHUNKS		96U
 #define WIDE_CHUNKS		480U
-/* The small receives for stock are posted this many at a time. */
+/* Stock gets this many small receives at up to 25 Gb/s. They are posted some at a time. */
+#define STOCK_RECEIVES		240U
 #define STOCK_REFILL		16U
+#define BLOCK_CACHE_BYTES	SZ_1M
 #define MEMORY_RETRY		msecs_to_jiffies(10)
 #define TRIM_INTERVAL		HZ
 
-static u32 rds_ib_rx_window(const struct rds_ib_device *dev, bool wide)
+/* Return how many receives of the fast format have this many @chunks. */
+static u32 rds_ib_rx_window(const struct rds_ib_device *dev, u32 chunks)
 {
 	/* A flat buffer comes on top of its chunks. */
 	u32 cost = rds_ib_rx_chunks(dev) * (1 + rds_ib_rx_is_flat(dev));
 
-	return min3((wide ? WIDE_CHUNKS : NARROW_CHUNKS) / cost, RDS_IB_MAX_WINDOW,
-		    dev->caps.queue);
+	return min3(chunks / cost, RDS_IB_MAX_WINDOW, dev->caps.queue);
+}
+
+static bool rds_ib_rx_can_be_trimmed(const struct rds_ib_rx *rx)
+{
+	return rds_ib_ring_used(&rx->rq.lent.ring) || rds_ib_ring_used(&rx->maker.pages.ring) ||
+	       (!rx->ep->fast_version && rx->rq.wanted > rx->narrow);
 }
 
 /* Post what is wanted and has memory. Return how many receives that were, or an errno. */
@@ -44,15 +52,16 @@ static int rds_ib_rx_refill(struct rds_ib_rx *rx)
 		posted = rds_ib_rq_refill(rq);
 	if (rx->pause.on || rq->posted + batch <= rq->wanted)
 		queue_delayed_work(rds_ib_wq, &rx->memory_work, MEMORY_RETRY);
-	if (rds_ib_ring_used(&rq->lent_ring))
+	if (!delayed_work_pending(&rx->trim_work) && rds_ib_rx_can_be_trimmed(rx))
 		queue_delayed_work(rds_ib_wq, &rx->trim_work, TRIM_INTERVAL);
 	return posted;
 }
 
-/* Refill the queue, and pass @update on to the sender. */
-static enum rds_ib_reason rds_ib_rx_refill_and_update(struct rds_ib_rx *rx,
-						      struct rds_ib_rx_update *update)
+/* Refill the queue, and tell the sender what it has to learn. */
+static enum rds_ib_reason rds_ib_rx_refill_and_update(struct rds_ib_rx *rx)
 {
+	struct rds_ib_rx_update *update = &rx->reader.update;
+	enum rds_ib_reason reason = RDS_IB_OK;
 	int posted;
 
 	lockdep_assert_held(&rx->lock);
@@ -66,27 +75,32 @@ static enum rds_ib_reason rds_ib_rx_refill_and_update(struct rds_ib_rx *rx,
 		update->window = rx->rq.wanted;
 		update->posted = posted;
 		update->pause = rx->pause.on;
-	} else if (!update->ack_soon && !update->pinged && update->starved == rx->starved) {
-		return RDS_IB_OK;
 	}
+	if (rx->ep->fast_version || update->ack_soon || update->pinged ||
+	    update->starved != rx->starved)
+		reason = rds_ib_tx_take_update(rx->ep->tx, update);
 	rx->starved = update->starved;
-	return rds_ib_tx_take_update(rx->ep->tx, update);
+	*update = (struct rds_ib_rx_update){};
+	return reason;
 }
 
 static enum rds_ib_reason rds_ib_rx_end_frame(struct rds_ib_rx *rx, struct rds_ib_buffer *buffer)
 {
 	struct rds_ib_reader *reader = &rx->reader;
-	enum rds_ib_reason reason = RDS_IB_OK;
+	bool wide = reader->asks_wide && !rx->pause.on;
+	struct rds_ib_rq *rq = &rx->rq;
 
 	if (rx->ep->fast_version)
-		rds_ib_rq_set_wanted(&rx->rq, rds_ib_rx_window(rx->ep->dev,
-							       reader->asks_wide && !rx->pause.on));
-	rds_ib_rq_recycle(&rx->rq, buffer);
-	if (!rx->rq.posted)
+		rds_ib_rq_set_wanted(rq, wide ? rx->wide : rx->narrow);
+	else if (reader->frames - rx->frames_at_trim > rx->narrow)
+		rds_ib_rq_set_wanted(rq, rq->depth);
+	rds_ib_rq_recycle(rq, buffer);
+	if (!rq->posted)
 		rds_ib_count(rx_ring_empty);
-	if (reader->starts_message)
-		reason = rds_ib_pause_count_frame(&rx->pause, rx->rq.depth);
-	return reason ?: rds_ib_rx_refill_and_update(rx, &reader->update);
+	/* The sender takes the first credits for the peer's window, and checks each verdict. */
+	if (reader->frames == 1 || reader->update.verdict)
+		return rds_ib_rx_refill_and_update(rx);
+	return reader->starts_message ? rds_ib_pause_count_frame(&rx->pause, rq->depth) : RDS_IB_OK;
 }
 
 /* Ignore the completed frames and all later ones. */
@@ -99,43 +113,80 @@ static void rds_ib_rx_go_deaf(struct rds_ib_rx *rx)
 		rds_ib_rq_recycle(&rx->rq, buffer);
 }
 
+static void rds_ib_rx_fail(struct rds_ib_rx *rx, enum rds_ib_reason reason)
+{
+	if (reason == RDS_IB_BAD_CHECKSUM)
+		this_cpu_inc(rds_stats.s_recv_drop_bad_checksum);
+	if (reason != RDS_IB_POST_FAILED)
+		rds_ib_rx_go_deaf(rx);
+	rds_ib_endpoint_fail(rx->ep, reason);
+}
+
 /* Read the completed frames, until none is left or one is parked. */
 static void rds_ib_rx_run(struct rds_ib_rx *rx)
 {
 	struct rds_ib_buffer *buffer;
+	enum rds_ib_reason reason;
 
 	lockdep_assert_held(&rx->lock);
 	/* An unload would have to wait for a socket of another transport to read the message. */
 	if (READ_ONCE(rds_ib_unloading) && !rx->reader.wait)
 		rds_ib_rx_go_deaf(rx);
 	while (!rx->reader.wait && (buffer = rds_ib_rq_first_completed(&rx->rq))) {
-		enum rds_ib_reason reason = rds_ib_reader_run(rx, buffer);
-
+		reason = rds_ib_reader_run(rx, buffer);
 		if (!reason && !rx->reader.wait)
 			reason = rds_ib_rx_end_frame(rx, buffer);
-		if (!reason)
-			continue;
-		if (reason == RDS_IB_BAD_CHECKSUM)
-			this_cpu_inc(rds_stats.s_recv_drop_bad_checksum);
-		if (reason != RDS_IB_POST_FAILED)
-			rds_ib_rx_go_deaf(rx);
+		if (reason)
+			rds_ib_rx_fail(rx, reason);
+	}
+	if (rx->maker.block)
+		rds_ib_inc_close_block(&rx->maker);
+	reason = rx->deaf ? RDS_IB_OK : rds_ib_rx_refill_and_update(rx);
+	/* A parked frame keeps its buffer, and later ones are ignored. */
+	if (reason && rx->reader.wait) {
+		rx->deaf = true;
 		rds_ib_endpoint_fail(rx->ep, reason);
+	} else if (reason) {
+		rds_ib_rx_fail(rx, reason);
 	}
 }
 
-static void rds_ib_rx_resume(struct rds_ib_rx *rx, struct rds_ib_inc *inc)
+static void rds_ib_rx_resume_locked(struct rds_ib_rx *rx, struct rds_ib_inc *inc)
 {
-	spin_lock_bh(&rx->lock);
 	rds_ib_reader_unpark(rx, inc);
 	rds_ib_rx_run(rx);
+}
+
+static void rds_ib_rx_unlock_and_wake(struct rds_ib_rx *rx)
+	__releases(&rx->lock)
+{
 	if (!rx->open)
 		wake_up(&rx->unparked);
 	spin_unlock_bh(&rx->lock);
 }
 
+static void rds_ib_rx_resume(struct rds_ib_rx *rx, struct rds_ib_inc *inc)
+{
+	spin_lock_bh(&rx->lock);
+	rds_ib_rx_resume_locked(rx, inc);
+	rds_ib_rx_unlock_and_wake(rx);
+}
+
 static void rds_ib_rx_wake(struct rds_ib_waiter *waiter)
 {
 	rds_ib_rx_resume(container_of(waiter, struct rds_ib_rx, waiter), NULL);
+}
+
+static void rds_ib_rx_key_is_dead(struct rds_ib_waiter *waiter)
+{
+	struct rds_ib_held *held = container_of(waiter, struct rds_ib_held, waiter);
+	struct rds_ib_rx *rx = held->rx;
+
+	spin_lock_bh(&rx->lock);
+	rds_ib_hold_release(rx, held);
+	if (rx->reader.wait == RDS_IB_RX_WAIT_INVALIDATION && rds_ib_ring_room(&rx->holder.ring))
+		rds_ib_rx_resume_locked(rx, NULL);
+	rds_ib_rx_unlock_and_wake(rx);
 }
 
 static enum rds_ib_reason rds_ib_rx_check_completion(const struct ib_wc *wc)
@@ -150,21 +201,27 @@ static enum rds_ib_reason rds_ib_rx_check_completion(const struct ib_wc *wc)
 					!(wc->wc_flags & IB_WC_WITH_INVALIDATE));
 }
 
-static void rds_ib_rx_recv_done(void *context, u32 index, struct ib_wc *wc)
+static void rds_ib_rx_recv_done(void *context, struct ib_wc *wcs, u32 count)
 {
-	enum rds_ib_reason reason = rds_ib_rx_check_completion(wc);
+	enum rds_ib_reason reason = RDS_IB_OK;
 	struct rds_ib_rx *rx = context;
+	u32 good = 0;
 
-	rds_ib_count(rx_cq_event);
+	rds_ib_count_n(rx_cq_event, count);
 	spin_lock(&rx->lock);
-	if (!rx->deaf && reason) {
+	while (!rx->deaf && good < count && !(reason = rds_ib_rx_check_completion(&wcs[good]))) {
+		rds_ib_rq_complete(&rx->rq, rds_ib_wc_index(&wcs[good]),
+				   wcs[good].byte_len - RDS_IB_HDR_SIZE);
+		good++;
+	}
+	if (good) {
+		WRITE_ONCE(rx->ep->frames, rx->ep->frames + good);
+		rds_ib_rx_run(rx);
+	}
+	if (reason && !rx->deaf) {
 		/* Frames that came before this one and are parked are still delivered. */
 		rx->deaf = true;
 		rds_ib_endpoint_fail(rx->ep, reason);
-	} else if (!rx->deaf) {
-		WRITE_ONCE(rx->ep->frames, rx->ep->frames + 1);
-		rds_ib_rq_complete(&rx->rq, index, wc->byte_len - RDS_IB_HDR_SIZE);
-		rds_ib_rx_run(rx);
 	}
 	spin_unlock(&rx->lock);
 }
@@ -194,7 +251,7 @@ static void rds_ib_rx_memory_worker(struct work_struct *work)
 	bool needs_inc, needs_pages;
 
 	spin_lock_bh(&rx->lock);
-	reason = rds_ib_rx_refill_and_update(rx, &(struct rds_ib_rx_update){});
+	reason = rds_ib_rx_refill_and_update(rx);
 	needs_inc = reader->wait == RDS_IB_RX_WAIT_MEMORY;
 	needs_pages = rx->open && rx->rq.lacks_pages;
 	spin_unlock_bh(&rx->lock);
@@ -212,12 +269,19 @@ static void rds_ib_rx_memory_worker(struct work_struct *work)
 		queue_delayed_work(rds_ib_wq, &rx->memory_work, MEMORY_RETRY);
 }
 
+/* Give back what a load has needed. A stock peer's further receives go as they are used. */
 static void rds_ib_rx_trim_worker(struct work_struct *work)
 {
 	struct rds_ib_rx *rx = container_of(work, struct rds_ib_rx, trim_work.work);
 
 	spin_lock_bh(&rx->lock);
-	rds_ib_rq_forget_lent(&rx->rq);
+	rds_ib_lent_forget(&rx->rq.lent, 0);
+	rds_ib_lent_forget(&rx->maker.pages, 0);
+	if (!rx->ep->fast_version && rx->reader.frames - rx->frames_at_trim <= rx->narrow)
+		rds_ib_rq_set_wanted(&rx->rq, rx->narrow);
+	rx->frames_at_trim = rx->reader.frames;
+	if (rx->open && rds_ib_rx_can_be_trimmed(rx))
+		queue_delayed_work(rds_ib_wq, &rx->trim_work, TRIM_INTERVAL);
 	spin_unlock_bh(&rx->lock);
 }
 
@@ -236,7 +300,26 @@ struct rds_ib_rx *rds_ib_rx_alloc(struct rds_ib_endpoint *ep)
 	INIT_DELAYED_WORK(&rx->trim_work, rds_ib_rx_trim_worker);
 	rds_ib_rq_init(&rx->rq, ep);
 	rds_ib_retained_init(&rx->retained);
+	rds_ib_ring_init(&rx->holder.ring, RDS_IB_MOST_HELD);
+	for (u32 i = 0; i < RDS_IB_MOST_HELD; i++) {
+		rx->holder.slots[i].waiter.wake = rds_ib_rx_key_is_dead;
+		rx->holder.slots[i].rx = rx;
+	}
 	return rx;
+}
+
+/*
+ * Return how many receives stock may get. An adapter gives each slot of a queue room for the
+ * fast format's SGEs, so the queue is long only if the peer is expected to be stock.
+ */
+static u32 rds_ib_rx_stock_depth(const struct rds_ib_endpoint *ep)
+{
+	u32 factor = ep->expects_stock ? rds_ib_device_speed_factor(ep->dev) : 1;
+	/* Devices round queues up to a power of two, and this stays below one. */
+	u32 by_speed = (STOCK_RECEIVES + STOCK_REFILL) * factor - STOCK_REFILL;
+
+	return clamp(READ_ONCE(rds_ib_config.max_recv_wr) ?: by_speed, RDS_IB_MIN_QUEUE,
+		     ep->dev->caps.queue);
 }
 
 /**
@@ -256,11 +339,12 @@ void rds_ib_rx_build(struct rds_ib_rx *rx, struct rds_ib_wr_range *ranges, struc
 	u32 depth = 0, chunks = 1;
 
 	if (rds_ib_device_has(dev, RDS_IB_CAP_RNR_RETRY) && !(ep->passive && ep->fast_version))
-		depth = clamp(READ_ONCE(rds_ib_config.max_recv_wr), RDS_IB_MIN_QUEUE,
-			      dev->caps.queue);
+		depth = rds_ib_rx_stock_depth(ep);
 	rx->stock_depth = depth;
+	rx->wide = rds_ib_rx_window(dev, WIDE_CHUNKS * DIV_ROUND_UP(rds_ib_device_speed_factor(dev),
+								    4));
 	if (!ep->passive || ep->fast_version) {
-		depth = max(depth, rds_ib_rx_window(dev, true));
+		depth = max(depth, rx->wide);
 		chunks = rds_ib_rx_chunks(dev);
 	}
 	ranges[RDS_IB_WR_RECV] = (struct rds_ib_wr_range){ depth, rds_ib_rx_recv_done, rx };
@@ -272,20 +356,22 @@ void rds_ib_rx_build(struct rds_ib_rx *rx, struct rds_ib_wr_range *ranges, struc
 static int rds_ib_rx_open_stock(struct rds_ib_rx *rx)
 {
 	rds_ib_tx_take_hello(rx->ep->tx, &(struct rds_ib_hello){});
-	return rds_ib_rq_alloc(&rx->rq, rx->stock_depth, 1, rx->stock_depth);
+	rx->narrow = READ_ONCE(rds_ib_config.max_recv_wr) ? rx->stock_depth :
+							    min(rx->stock_depth, STOCK_RECEIVES);
+	return rds_ib_rq_alloc(&rx->rq, rx->stock_depth, 1, rx->narrow);
 }
 
 /* Our hello announces the narrow window, so all of that is posted now. */
 static int rds_ib_rx_open_fast(struct rds_ib_rx *rx)
 {
 	const struct rds_ib_device *dev = rx->ep->dev;
-	u32 window = rds_ib_rx_window(dev, false);
 	int ret;
 
-	ret = rds_ib_rq_alloc(&rx->rq, rds_ib_rx_window(dev, true), rds_ib_rx_chunks(dev), window);
+	rx->narrow = rds_ib_rx_window(dev, NARROW_CHUNKS);
+	ret = rds_ib_rq_alloc(&rx->rq, rx->wide, rds_ib_rx_chunks(dev), rx->narrow);
 	if (ret)
 		return ret;
-	rds_ib_tx_init_credits(rx->ep->tx, window);
+	rds_ib_tx_init_credits(rx->ep->tx, rx->narrow);
 	spin_lock_bh(&rx->lock);
 	ret = rds_ib_rq_refill(&rx->rq);
 	spin_unlock_bh(&rx->lock);
@@ -298,12 +384,13 @@ int rds_ib_rx_open(struct rds_ib_rx *rx)
 	int ret;
 
 	rds_ib_reader_open(rx);
-	ret = rx->ep->fast_version ? rds_ib_rx_open_fast(rx) : rds_ib_rx_open_stock(rx);
+	ret = rds_ib_lent_init(&rx->maker.pages, BLOCK_CACHE_BYTES, NULL) ?:
+	      (rx->ep->fast_version ? rds_ib_rx_open_fast(rx) : rds_ib_rx_open_stock(rx));
 	if (ret)
 		return ret;
 	spin_lock_bh(&rx->lock);
 	rx->open = true;
-	if (rds_ib_rx_refill_and_update(rx, &(struct rds_ib_rx_update){}))
+	if (rds_ib_rx_refill_and_update(rx))
 		ret = -ENOMEM;
 	spin_unlock_bh(&rx->lock);
 	return ret;
@@ -329,8 +416,8 @@ void rds_ib_rx_drained(struct rds_ib_rx *rx)
 	spin_lock_bh(&rx->lock);
 	/* If the device has refused the drain, completions may still be on their way. */
 	rx->deaf = true;
-	wait_event_cmd(rx->unparked, !rx->reader.wait, spin_unlock_bh(&rx->lock),
-		       spin_lock_bh(&rx->lock));
+	wait_event_cmd(rx->unparked, !rx->reader.wait && !rds_ib_ring_used(&rx->holder.ring),
+		       spin_unlock_bh(&rx->lock), spin_lock_bh(&rx->lock));
 	spin_unlock_bh(&rx->lock);
 }
 
@@ -342,6 +429,7 @@ void rds_ib_rx_release(struct rds_ib_rx *rx)
 	rds_ib_retained_exit(&rx->retained);
 	if (rx->reader.inc)
 		rds_inc_put(&rx->reader.inc->core);
+	rds_ib_lent_exit(&rx->maker.pages);
 	rds_ib_rq_exit(&rx->rq);
 }
 

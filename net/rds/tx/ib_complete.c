@@ -2,9 +2,9 @@
 /*
  * The end of a sent message.
  *
- * Once the device has finished with a message, the message is unmapped and its operations
- * are reported. Only then does the socket layer see the peer's ack for it. The other way
- * round, the socket layer would report an operation that is still running.
+ * Once the device has finished with a message's operations, they are unmapped and reported.
+ * So is its payload, unless that was copied. Only then does the socket layer see the peer's ack
+ * for it. The other way round, the socket layer would report an operation that is still running.
  */
 #include "ib_tx_priv.h"
 
@@ -16,16 +16,10 @@ void rds_ib_complete_wrs(struct rds_ib_tx *tx, u32 end)
 	if (end == tx->sq.ring.head)
 		return;
 	mark = rds_ib_sq_complete(&tx->sq, end);
-	tx->queue.done = mark->entries;
+	tx->queue.frames_done = mark->messages;
+	tx->queue.ops_done = mark->ops;
 	rds_ib_bounce_release(&tx->frame, mark->bounced);
 	rds_ib_ops_release(&tx->ops, mark->read_mrs);
-}
-
-/* The builder has only passed over entries, and no completion will come to finish them. */
-void rds_ib_complete_posted_nothing(struct rds_ib_tx *tx)
-{
-	tx->queue.done = tx->queue.next;
-	rds_ib_tx_schedule(tx);
 }
 
 /* Return what a failed completion says of the operation itself, or 0 if only the QP has failed. */
@@ -65,7 +59,7 @@ void rds_ib_complete_note_failure(struct rds_ib_tx *tx, u32 index, enum ib_wc_st
 	rds_ib_complete_wrs(tx, rds_ib_ring_count(&tx->sq.ring, index));
 	tx->completer.failure = (struct rds_ib_failure){
 		.known = true,
-		.entry = entry ? slot->entry : slot->mark.entries,
+		.entry = entry ? slot->entry : slot->mark.ops,
 		.write_refused = entry && status == IB_WC_REM_ACCESS_ERR &&
 				 entry->rm->rdma.op_write,
 	};
@@ -91,6 +85,7 @@ void rds_ib_complete_unmap(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 void rds_ib_complete_without_ack(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 {
 	rds_ib_path_waive_ack(tx->ep->conn->path, entry->rm);
+	tx->completer.waived = true;
 	rds_ib_queue_put(&tx->queue, entry);
 }
 
@@ -113,7 +108,8 @@ void rds_ib_complete_drop_acked(struct rds_ib_tx *tx)
 		if (entry->rm)
 			rds_ib_queue_put(queue, entry);
 	}
-	rds_ib_path_drop_acked(tx->ep->conn->path, seq);
+	rds_ib_path_drop_acked(tx->ep->conn->path, seq, tx->completer.waived);
+	tx->completer.waived = false;
 	tx->completer.dropped_seq = seq;
 }
 
@@ -121,36 +117,76 @@ void rds_ib_complete_drop_acked(struct rds_ib_tx *tx)
 static void rds_ib_complete_by_ack(struct rds_ib_tx *tx)
 {
 	struct rds_ib_queue *queue = &tx->queue;
+	u32 count = queue->finished;
 
-	while (queue->done != queue->next &&
-	       rds_ib_msg_seq(rds_ib_queue_at(queue, queue->done)->rm) <= tx->acks.acked_seq)
-		queue->done++;
+	while (count != queue->next &&
+	       rds_ib_msg_seq(rds_ib_queue_at(queue, count)->rm) <= tx->acks.acked_seq)
+		count++;
+	if (rds_ib_ring_before(queue->frames_done, count))
+		queue->frames_done = count;
+	if (rds_ib_ring_before(queue->ops_done, count))
+		queue->ops_done = count;
+}
+
+static bool rds_ib_complete_ops_are_over(const struct rds_ib_tx *tx, u32 count)
+{
+	const struct rds_message *rm = rds_ib_queue_at(&tx->queue, count)->rm;
+
+	if (!rds_ib_msg_ends_with_frame(tx, rm))
+		return rds_ib_ring_before(count, tx->queue.ops_done);
+	return rds_ib_ring_before(count, tx->queue.frames_done) &&
+	       (!rds_ib_msg_ends_at_ack(tx, rm) || rds_ib_msg_seq(rm) <= tx->acks.acked_seq);
+}
+
+/* Unmap and report, in order, the operations that are over. Their messages may still wait. */
+static void rds_ib_complete_ops(struct rds_ib_tx *tx)
+{
+	struct rds_ib_queue *queue = &tx->queue;
+
+	for (; rds_ib_ring_before(queue->reported, queue->plain_from); queue->reported++) {
+		struct rds_ib_entry *entry = rds_ib_queue_at(queue, queue->reported);
+
+		if (entry->running) {
+			if (!rds_ib_complete_ops_are_over(tx, queue->reported))
+				return;
+			rds_ib_ops_stop(tx, entry);
+		}
+		rds_ib_entry_report(entry, entry->progress.status);
+	}
+	queue->reported = queue->started;
+}
+
+/* Unmap the messages that the device has finished with, and put those that need no ack. */
+static void rds_ib_complete_frames(struct rds_ib_tx *tx)
+{
+	struct rds_ib_queue *queue = &tx->queue;
+
+	for (; rds_ib_ring_before(queue->finished, queue->plain_from); queue->finished++) {
+		struct rds_ib_entry *entry = rds_ib_queue_at(queue, queue->finished);
+
+		if (queue->finished == queue->next || queue->finished == queue->reported ||
+		    (entry->rm->data.op_count && !entry->skipped &&
+		     !rds_ib_ring_before(queue->finished, queue->frames_done)))
+			return;
+		tx->completer.finished_seq = rds_ib_msg_seq(entry->rm);
+		rds_ib_complete_unmap(tx, entry);
+		if (entry->skipped || rds_ib_msg_is_silent(entry->rm))
+			rds_ib_complete_without_ack(tx, entry);
+	}
+	queue->finished = queue->next;
+	queue->plain_from = queue->next;
+	tx->completer.finished_seq = tx->acks.sent_seq;
 }
 
 /* Unmap and report the messages that are done, and drop those that are acked as well. */
 void rds_ib_complete_messages(struct rds_ib_tx *tx)
 {
-	struct rds_ib_queue *queue = &tx->queue;
-	bool any_without_ack = false;
-
 	lockdep_assert_held(&tx->lock);
 	if (tx->state == RDS_IB_TX_DRAINED)
 		rds_ib_complete_by_ack(tx);
-	for (; queue->finished != queue->done; queue->finished++) {
-		struct rds_ib_entry *entry = rds_ib_queue_at(queue, queue->finished);
-		u64 seq = rds_ib_msg_seq(entry->rm);
-
-		if (rds_ib_entry_ends_at_ack(tx, entry) && seq > tx->acks.acked_seq)
-			break;
-		tx->completer.finished_seq = seq;
-		rds_ib_complete_unmap(tx, entry);
-		rds_ib_entry_report(entry, entry->progress.status);
-		if (entry->skipped || rds_ib_msg_is_silent(entry->rm)) {
-			rds_ib_complete_without_ack(tx, entry);
-			any_without_ack = true;
-		}
-	}
-	if (any_without_ack || rds_ib_complete_droppable_seq(tx) > tx->completer.dropped_seq)
+	rds_ib_complete_ops(tx);
+	rds_ib_complete_frames(tx);
+	if (tx->completer.waived || rds_ib_complete_droppable_seq(tx) > tx->completer.dropped_seq)
 		rds_ib_complete_drop_acked(tx);
 }
 

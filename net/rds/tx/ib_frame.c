@@ -73,7 +73,7 @@ static void rds_ib_bounce_shrink(struct rds_ib_frame *frame)
 	__free_page(old.page);
 }
 
-/* Find pages for @len more bytes. An empty buffer always has them for a header and a chunk. */
+/* Find pages for @len more bytes. With no completion to come, a header and a chunk always fit. */
 static bool rds_ib_bounce_reserve(struct rds_ib_frame *frame, u32 len)
 {
 	while (frame->end - frame->ring.tail < len) {
@@ -116,48 +116,42 @@ void rds_ib_frame_set_limit(struct rds_ib_frame *frame, u32 peer_chunks)
 	frame->max_len = rds_ib_frame_size(peer_chunks);
 }
 
-/* Tell whether the next copied byte would lengthen the last SGE. */
-static bool rds_ib_frame_extends_sge(struct rds_ib_frame *frame)
-{
-	const struct ib_sge *last = &frame->sges[frame->nr_sges] - 1;
-
-	return frame->nr_sges && offset_in_page(frame->ring.tail) &&
-	       last->addr + last->length == rds_ib_bounce_addr(frame, frame->ring.tail);
-}
-
 static u32 rds_ib_frame_sges_after_copy(struct rds_ib_frame *frame, u32 len)
 {
-	return frame->nr_sges - rds_ib_frame_extends_sge(frame) +
+	return frame->nr_sges - !!frame->room +
 	       DIV_ROUND_UP(offset_in_page(frame->ring.tail) + len, PAGE_SIZE);
 }
 
-/* See that @len more bytes can be copied into this frame. Return false if there is no room. */
-bool rds_ib_frame_reserve(struct rds_ib_frame *frame, u32 len)
+/* This is rds_ib_frame_reserve() for bytes that need a new SGE. */
+bool rds_ib_frame_reserve_sges(struct rds_ib_frame *frame, u32 len)
 {
 	return frame->len + len <= frame->max_len &&
 	       rds_ib_frame_sges_after_copy(frame, len) <= frame->dev->caps.send_sge &&
 	       rds_ib_bounce_reserve(frame, len);
 }
 
-/* Append bytes for which rds_ib_frame_reserve() has found room. */
-void rds_ib_frame_copy(struct rds_ib_frame *frame, const void *bytes, u32 len)
+/* Begin an SGE at the tail of the bounce buffer, where a page has been reserved. */
+static void rds_ib_frame_open_sge(struct rds_ib_frame *frame)
 {
-	frame->len += len;
-	while (len) {
-		u32 position = frame->ring.tail;
-		u32 part = rds_ib_bounce_span(position, len);
+	u32 position = frame->ring.tail;
 
-		if (!rds_ib_frame_extends_sge(frame))
-			frame->sges[frame->nr_sges++] = (struct ib_sge){
-				.addr = rds_ib_bounce_addr(frame, position),
-				.lkey = frame->dev->pd->local_dma_lkey,
-			};
-		memcpy(page_address(rds_ib_bounce_page(frame, position)->page) +
-		       offset_in_page(position), bytes, part);
-		frame->sges[frame->nr_sges - 1].length += part;
-		frame->ring.tail += part;
-		bytes += part;
-		len -= part;
+	frame->sges[frame->nr_sges++] = (struct ib_sge){
+		.addr = rds_ib_bounce_addr(frame, position),
+		.lkey = frame->dev->pd->local_dma_lkey,
+	};
+	frame->to = page_address(rds_ib_bounce_page(frame, position)->page) +
+		    offset_in_page(position);
+	frame->room = rds_ib_bounce_span(position, frame->max_len - frame->len);
+}
+
+/* This is rds_ib_frame_copy() for bytes that need a new SGE. */
+void rds_ib_frame_copy_to_sges(struct rds_ib_frame *frame, const void *bytes, u32 len)
+{
+	for (u32 part; len; len -= part, bytes += part) {
+		if (!frame->room)
+			rds_ib_frame_open_sge(frame);
+		part = min(len, frame->room);
+		rds_ib_frame_extend(frame, bytes, part);
 	}
 }
 
@@ -191,6 +185,7 @@ void rds_ib_frame_attach(struct rds_ib_frame *frame, struct rds_ib_cursor *paylo
 	frame->nr_sges += rds_ib_cursor_take(payload, len, frame->dev->pd->local_dma_lkey,
 					     &frame->sges[frame->nr_sges]);
 	frame->len += len;
+	frame->room = 0;
 }
 
 /* Hand the frame's copied bytes to the device. rds_ib_frame_finish() must follow. */
@@ -213,4 +208,5 @@ void rds_ib_frame_finish(struct rds_ib_frame *frame, struct ib_send_wr *wr)
 	wr->num_sge = frame->nr_sges;
 	frame->nr_sges = 0;
 	frame->len = 0;
+	frame->room = 0;
 }

@@ -104,7 +104,7 @@ static u32 rds_ib_keepalive_check(struct rds_ib_tx *tx)
 		return 0;
 	}
 	if (!progress)
-		rds_ib_push_skip_unwanted(tx);
+		rds_ib_start_skip_unwanted(tx);
 	if (keepalive->stuck && rds_ib_device_has(tx->ep->dev, RDS_IB_QUIRK_POST_DELAYS_RETRY)) {
 		rds_ib_keepalive_arm(tx);
 	} else {

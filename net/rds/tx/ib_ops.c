@@ -102,6 +102,7 @@ static void rds_ib_ops_account(struct rds_ib_ops *ops, const struct rds_ib_entry
 {
 	const struct rm_rdma_op *op = &entry->rm->rdma;
 
+	ops->entries += sign;
 	ops->bytes += sign * op->op_bytes;
 	ops->fenced += sign * (op->op_active && !op->op_write && op->op_fence);
 	ops->awaited += sign * !!entry->notify;
@@ -164,7 +165,7 @@ static void rds_ib_ops_begin(struct rds_ib_ops *ops, struct rds_ib_entry *entry)
 		this_cpu_add(rds_stats.s_recv_rdma_bytes, op->op_bytes);
 }
 
-/* Map the next entry's operations. Return true if it is now running or skipped. */
+/* Map the starting entry's operations. Return true if it is now running or skipped. */
 bool rds_ib_ops_start(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 {
 	struct rds_ib_device *dev = tx->ep->dev;
@@ -193,7 +194,7 @@ void rds_ib_ops_stop(struct rds_ib_tx *tx, struct rds_ib_entry *entry)
 
 static union rds_ib_wr *rds_ib_ops_add_wr(struct rds_ib_tx *tx, enum ib_wr_opcode opcode)
 {
-	rds_ib_queue_at(&tx->queue, tx->queue.next)->progress.posted = true;
+	rds_ib_queue_at(&tx->queue, tx->queue.started)->progress.posted = true;
 	return rds_ib_push_add_wr(tx, opcode, true);
 }
 
@@ -276,7 +277,7 @@ static void rds_ib_ops_add_read_into_mr(struct rds_ib_tx *tx, const struct rm_rd
 	rds_ib_cursor_skip(&tx->ops.local, mr->length);
 }
 
-/* Add work requests for the next entry's READ or WRITE. Return true once all are made. */
+/* Add work requests for the starting entry's READ or WRITE. Return true once all are made. */
 bool rds_ib_ops_add_rdma(struct rds_ib_tx *tx, const struct rm_rdma_op *op)
 {
 	const struct rds_ib_device *dev = tx->ep->dev;
@@ -322,7 +323,7 @@ static struct ib_atomic_wr *rds_ib_ops_add_fadd(struct rds_ib_tx *tx, const stru
 	return atomic;
 }
 
-/* Add the next entry's atomic. Return false if it has to wait. */
+/* Add the starting entry's atomic. Return false if it has to wait. */
 bool rds_ib_ops_add_atomic(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
 {
 	struct rds_ib_cursor result = { .sg = op->op_sg, .left = sizeof(u64) };
@@ -340,6 +341,6 @@ bool rds_ib_ops_add_atomic(struct rds_ib_tx *tx, const struct rm_atomic_op *op)
 	if (tx->sq.fence_asked)
 		rds_ib_sq_fence(&tx->sq, &atomic->wr);
 	rds_ib_sq_note_read(&tx->sq, false);
-	rds_ib_queue_at(&tx->queue, tx->queue.next)->progress.atomic_posted = true;
+	rds_ib_queue_at(&tx->queue, tx->queue.started)->progress.atomic_posted = true;
 	return true;
 }

@@ -12,9 +12,6 @@
 #include "ib_tx_priv.h"
 
 #define LEAST_ENTRIES	256U
-/* A closed socket has no send buffer that would limit its messages, so these limits do. */
-#define MOST_ENTRIES	SZ_64K
-#define MOST_BYTES	SZ_64M
 
 /* Remove the slots before @end whose messages have been put. The others keep their order. */
 static void rds_ib_queue_compact(struct rds_ib_queue *queue, u32 end)
@@ -25,12 +22,6 @@ static void rds_ib_queue_compact(struct rds_ib_queue *queue, u32 end)
 		if (rds_ib_queue_at(queue, count - 1)->rm)
 			*rds_ib_queue_at(queue, --first) = *rds_ib_queue_at(queue, count - 1);
 	queue->ring.head = first;
-}
-
-/* Tell whether the queue is at one of its limits. */
-bool rds_ib_queue_is_full(const struct rds_ib_queue *queue)
-{
-	return queue->bytes >= MOST_BYTES || queue->ring.tail - queue->finished >= MOST_ENTRIES / 2;
 }
 
 /* Tell whether the queue is larger than an idle connection needs. */
@@ -48,7 +39,7 @@ u32 rds_ib_queue_prepare_grow(struct rds_ib_queue *queue)
 		return 0;
 	/* Silent operations leave gaps behind a message that waits for its ack. */
 	rds_ib_queue_compact(queue, queue->finished);
-	if (rds_ib_ring_room(ring) > ring->limit / 2 || ring->limit == MOST_ENTRIES)
+	if (rds_ib_ring_room(ring) > ring->limit / 2 || ring->limit == RDS_IB_MOST_ENTRIES)
 		return 0;
 	return max(2 * ring->limit, LEAST_ENTRIES);
 }
@@ -76,31 +67,6 @@ struct rds_ib_entry *rds_ib_queue_move(struct rds_ib_queue *queue, struct rds_ib
 	return entries;
 }
 
-/* Append a message, and take a reference on it. Return NULL if there is no room. */
-struct rds_ib_entry *rds_ib_queue_add(struct rds_ib_queue *queue, struct rds_message *rm)
-{
-	struct rds_ib_entry *entry;
-
-	if (rds_ib_queue_is_full(queue) || !rds_ib_ring_room(&queue->ring))
-		return NULL;
-	rds_message_addref(rm);
-	queue->bytes += rds_ib_msg_len(rm);
-	entry = rds_ib_queue_at(queue, queue->ring.tail++);
-	*entry = (struct rds_ib_entry){
-		.rm = rm,
-		.progress.ops = rds_ib_msg_has_ops(rm) ? RDS_IB_OPS_NOT_RUN : RDS_IB_OPS_OVER,
-	};
-	return entry;
-}
-
-/* Put the message of an unmapped entry. Unless the entry is finished, a rewind must follow. */
-void rds_ib_queue_put(struct rds_ib_queue *queue, struct rds_ib_entry *entry)
-{
-	queue->bytes -= rds_ib_msg_len(entry->rm);
-	rds_ib_msg_put_atomic(entry->rm, &queue->deferred);
-	entry->rm = NULL;
-}
-
 /* Return the messages for rds_ib_msg_put_deferred(), which the caller must call unlocked. */
 struct rds_message *rds_ib_queue_take_deferred(struct rds_ib_queue *queue)
 {
@@ -115,8 +81,12 @@ void rds_ib_queue_rewind(struct rds_ib_queue *queue)
 {
 	rds_ib_queue_compact(queue, queue->ring.tail);
 	queue->finished = queue->ring.head;
-	queue->done = queue->ring.head;
 	queue->next = queue->ring.head;
+	queue->started = queue->ring.head;
+	queue->reported = queue->ring.head;
+	queue->frames_done = queue->ring.head;
+	queue->ops_done = queue->ring.head;
+	queue->plain_from = queue->ring.head;
 }
 
 /* Free what a rewound queue no longer needs, which is all if it is empty. Context: May sleep. */
@@ -127,25 +97,6 @@ void rds_ib_queue_reclaim(struct rds_ib_queue *queue)
 		return;
 	kvfree(queue->entries);
 	*queue = (struct rds_ib_queue){};
-}
-
-/*
- * Tell whether nothing more of an entry should be posted. A cancel ends any message. A
- * close ends operations and keys, whose memory the program has given up, but plain
- * messages still go.
- */
-bool rds_ib_entry_is_unwanted(const struct rds_ib_entry *entry)
-{
-	const struct rds_message *rm = entry->rm;
-
-	switch (rds_ib_msg_owner(rm)) {
-	case RDS_IB_MSG_CANCELED:
-		return true;
-	case RDS_IB_MSG_CLOSED:
-		return rds_ib_msg_has_ops(rm) || rm->m_rdma_cookie;
-	default:
-		return false;
-	}
 }
 
 /* Have the sender pass over an entry, and later report its operations with @status. */

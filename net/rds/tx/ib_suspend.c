@@ -68,7 +68,7 @@ void rds_ib_tx_take_hello(struct rds_ib_tx *tx, const struct rds_ib_hello *hello
 	spin_lock_bh(&tx->lock);
 	/* A restarted peer counts from 1, and marks as retransmitted what it has tried before. */
 	if (rds_ib_session_meet(&ic->session, hello))
-		rds_ib_path_restart_rx_seq(ic->path);
+		rds_ib_path_set_next_rx_seq(ic->path, 0);
 	tx->resumer.has_hello = true;
 	if (tx->resumer.has_queue)
 		rds_ib_resume_judge_queue(tx);
@@ -116,6 +116,8 @@ static void rds_ib_suspend_entry(struct rds_ib_tx *tx, u32 count, bool repeatabl
 	struct rds_ib_entry *entry = rds_ib_queue_at(&tx->queue, count);
 	bool was_running = entry->running;
 
+	/* Its operations may be over, and a peer that restarts must then not get its message. */
+	entry->progress.was_sent |= entry->progress.posted;
 	rds_ib_complete_unmap(tx, entry);
 	if (was_running)
 		rds_ib_suspend_ops(tx, count, repeatable);
@@ -130,8 +132,8 @@ static void rds_ib_suspend_queue(struct rds_ib_tx *tx)
 {
 	struct rds_ib_txq *txq = tx->ep->conn->txq;
 	struct rds_ib_queue *queue = &tx->queue;
-	/* The next entry may be mapped, and a part of it posted. */
-	u32 end = queue->next + rds_ib_queue_has_unposted(queue);
+	/* The entry that starts next may be mapped, and a part of it posted. */
+	u32 end = queue->started + (queue->started != queue->ring.tail);
 	u32 repeatable;
 
 	rds_ib_complete_messages(tx);
@@ -155,7 +157,7 @@ static void rds_ib_suspend_queue(struct rds_ib_tx *tx)
  */
 void rds_ib_suspend(struct rds_ib_tx *tx)
 {
-	u64 received = atomic64_read(&tx->received_seq);
+	u64 received = atomic64_read(&tx->ep->received_seq);
 	struct rds_ib_conn *ic = tx->ep->conn;
 
 	spin_lock_bh(&tx->lock);
@@ -216,9 +218,11 @@ void rds_ib_txq_sweep(struct rds_ib_conn *ic)
 	lockdep_assert_held(&ic->path->cp_cm_lock);
 	for (u32 count = queue->ring.head; count != queue->ring.tail; count++) {
 		struct rds_ib_entry *entry = rds_ib_queue_at(queue, count);
+		bool closed = rds_ib_msg_owner(entry->rm) == RDS_IB_MSG_CLOSED;
 
+		/* Even an operation that is over keeps its pages pinned. */
 		if (rds_ib_entry_is_unwanted(entry) ||
-		    (too_late && rds_ib_msg_owner(entry->rm) == RDS_IB_MSG_CLOSED))
+		    (closed && (too_late || rds_ib_msg_has_ops(entry->rm))))
 			rds_ib_queue_put(queue, entry);
 	}
 	rds_ib_queue_rewind(queue);

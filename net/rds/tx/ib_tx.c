@@ -2,10 +2,10 @@
 /*
  * The sending half of an endpoint: its state, and the events that drive it.
  *
- * ib_xmit.c puts the socket layer's messages into the sender's queue. ib_push.c posts
- * them: at once on an idle connection, and otherwise at the next completion, credit or
- * timer. ib_complete.c finishes them. None of that sleeps, and none of it goes through
- * rds_send_xmit(), which fails while another CPU is sending.
+ * ib_xmit.c puts the socket layer's messages into the sender's queue. ib_start.c posts their
+ * operations and ib_push.c their frames: at once while few are in flight, and otherwise at
+ * the next completion or credit. ib_complete.c finishes them. None of that sleeps, and none
+ * of it goes through rds_send_xmit(), which fails while another CPU is sending.
  *
  * When the QP fails, the sender stops posting and is drained. ib_suspend.c then gives the
  * queue back to the connection, from which the next endpoint's sender takes it.
@@ -83,7 +83,8 @@ void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push minimum)
 	lockdep_assert_held(&tx->lock);
 	if (!rds_ib_tx_is_live(tx) || rds_ib_endpoint_failed(tx->ep))
 		return;
-	rds_ib_push_frames(tx, minimum);
+	if (rds_ib_push_has_work(tx))
+		rds_ib_push_frames(tx, minimum);
 	if (tx->sq.broken) {
 		rds_ib_tx_fail(tx, RDS_IB_TX_DRAINING, RDS_IB_POST_FAILED);
 		return;
@@ -104,6 +105,14 @@ void rds_ib_tx_push(struct rds_ib_tx *tx, enum rds_ib_push minimum)
 	rds_ib_keepalive_arm(tx);
 }
 
+/* Post the registrations that the send queue has just claimed. */
+void rds_ib_tx_post_regs(struct rds_ib_tx *tx)
+{
+	rds_ib_sq_post(&tx->sq);
+	if (tx->sq.broken)
+		rds_ib_tx_fail(tx, RDS_IB_TX_DRAINING, RDS_IB_POST_FAILED);
+}
+
 /* Finish the messages that are done, and leave to the worker what follows from it and may sleep. */
 static void rds_ib_tx_finish_messages(struct rds_ib_tx *tx)
 {
@@ -120,7 +129,7 @@ static void rds_ib_tx_advance(struct rds_ib_tx *tx, enum rds_ib_push mode)
 {
 	rds_ib_tx_push(tx, mode);
 	rds_ib_tx_finish_messages(tx);
-	if (tx->builder.awaits_ops)
+	if (tx->starter.awaits_ops)
 		rds_ib_tx_push(tx, mode);
 }
 
@@ -191,16 +200,10 @@ static enum ib_wc_status rds_ib_tx_status_of(const struct rds_ib_tx *tx, const s
 	return wc->status;
 }
 
-static void rds_ib_tx_send_done(void *context, u32 index, struct ib_wc *wc)
+static void rds_ib_tx_take_completion(struct rds_ib_tx *tx, const struct ib_wc *wc)
 {
-	struct rds_ib_tx *tx = context;
+	u32 index = rds_ib_wc_index(wc);
 
-	rds_ib_count(tx_cq_event);
-	spin_lock_bh(&tx->lock);
-	if (tx->state == RDS_IB_TX_DRAINED) {
-		spin_unlock_bh(&tx->lock);
-		return;
-	}
 	if (wc->status != IB_WC_SUCCESS) {
 		enum ib_wc_status status = rds_ib_tx_status_of(tx, wc);
 
@@ -209,9 +212,23 @@ static void rds_ib_tx_send_done(void *context, u32 index, struct ib_wc *wc)
 		rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(status));
 	} else if (tx->state < RDS_IB_TX_ERROR) {
 		rds_ib_complete_wrs(tx, rds_ib_ring_count(&tx->sq.ring, index) + 1);
-		rds_ib_cork_completed(&tx->cork, local_clock());
-		rds_ib_ack_send_completed(&tx->acks);
 	}
+}
+
+static void rds_ib_tx_send_done(void *context, struct ib_wc *wcs, u32 count)
+{
+	struct rds_ib_tx *tx = context;
+
+	rds_ib_count_n(tx_cq_event, count);
+	spin_lock_bh(&tx->lock);
+	if (tx->state == RDS_IB_TX_DRAINED) {
+		spin_unlock_bh(&tx->lock);
+		return;
+	}
+	for (u32 i = 0; i < count; i++)
+		rds_ib_tx_take_completion(tx, &wcs[i]);
+	rds_ib_cork_completed(&tx->cork, local_clock());
+	rds_ib_ack_send_completed(&tx->acks);
 	/*
 	 * Every completion pushes the corked messages. Waiting for an empty send queue
 	 * would delay the end of a stream until all that is in flight has completed.
@@ -220,22 +237,37 @@ static void rds_ib_tx_send_done(void *context, u32 index, struct ib_wc *wc)
 	rds_ib_tx_unlock_and_wake(tx);
 }
 
-static void rds_ib_tx_regs_done(void *context, u32 index, struct ib_wc *wc)
+static void rds_ib_tx_regs_done(void *context, struct ib_wc *wcs, u32 count)
 {
+	struct rds_ib_reg_queue *advanced = NULL;
 	struct rds_ib_tx *tx = context;
 
 	spin_lock(&tx->lock);
-	if (wc->status != IB_WC_SUCCESS) {
-		if (wc->status != IB_WC_WR_FLUSH_ERR && tx->state < RDS_IB_TX_DRAINED)
-			tx->sq.regs.refused = true;
-		rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(wc->status));
-	} else if (index == RDS_IB_MR_LAST && tx->state < RDS_IB_TX_ERROR) {
-		rds_ib_reg_complete(tx->ep->dev, &tx->sq.regs);
-		/* If other requests follow the REG_MRs, their completion makes the next push. */
-		if (rds_ib_sq_is_idle(&tx->sq))
-			rds_ib_tx_push(tx, RDS_IB_PUSH_ALL);
+	for (const struct ib_wc *wc = wcs; wc < wcs + count; wc++) {
+		if (wc->status != IB_WC_SUCCESS) {
+			if (wc->status != IB_WC_WR_FLUSH_ERR && tx->state < RDS_IB_TX_DRAINED)
+				tx->sq.regs.refused = true;
+			rds_ib_tx_fail(tx, RDS_IB_TX_ERROR, rds_ib_reason_of(wc->status));
+		} else if (rds_ib_wc_index(wc) == RDS_IB_MR_LAST && tx->state < RDS_IB_TX_ERROR) {
+			advanced = rds_ib_reg_complete(&tx->sq.regs);
+		}
 	}
+	/* If other requests follow the REG_MRs, their completion makes the next push. */
+	if (rds_ib_sq_is_idle(&tx->sq))
+		rds_ib_tx_push(tx, RDS_IB_PUSH_NONE);
 	spin_unlock(&tx->lock);
+	if (advanced)
+		rds_ib_reg_wake(advanced);
+}
+
+/* The registrations that a message was waiting for are over. */
+static void rds_ib_tx_pass_barrier(struct rds_ib_waiter *waiter)
+{
+	struct rds_ib_tx *tx = container_of(waiter, struct rds_ib_tx, starter.sender.waiter);
+
+	spin_lock_bh(&tx->lock);
+	rds_ib_tx_push(tx, RDS_IB_PUSH_ALL);
+	spin_unlock_bh(&tx->lock);
 }
 
 /**
@@ -261,25 +293,13 @@ enum rds_ib_reason rds_ib_tx_take_ack(struct rds_ib_tx *tx, u64 ack, struct rds_
 	spin_lock(&tx->lock);
 	reason = rds_ib_ack_receive(&tx->acks, ack);
 	if (!reason) {
+		if (ack == tx->acks.sent_seq && tx->queue.next == tx->queue.started)
+			rds_ib_sq_note_arrived(&tx->sq);
 		rds_ib_tx_finish_messages(tx);
 		*parked = rds_ib_complete_park(tx, waiter);
 	}
 	spin_unlock(&tx->lock);
 	return reason;
-}
-
-/* Have every frame from now on ack message @seq, and return that ack. Context: Under rx->lock. */
-u64 rds_ib_tx_note_received(struct rds_ib_tx *tx, u64 seq)
-{
-	seq = max_t(u64, seq, atomic64_read(&tx->received_seq));
-	atomic64_set(&tx->received_seq, seq);
-	return seq;
-}
-
-/* Note whether more messages are about to be delivered. Context: Under rx->lock. */
-void rds_ib_tx_note_more_coming(struct rds_ib_tx *tx, bool more)
-{
-	WRITE_ONCE(tx->more_coming, more);
 }
 
 /* Start flow control with @window receives posted. Context: Process. Takes the send lock. */
@@ -358,7 +378,7 @@ void rds_ib_tx_get_info(struct rds_ib_tx *tx, struct rds_ib_tx_info *info)
 		.pausing = tx->builder.pause,
 		.messages = rds_ib_ring_used(&tx->queue.ring),
 		.max_messages = tx->queue.ring.limit,
-		.wrs = rds_ib_ring_used(&tx->sq.ring),
+		.wrs = tx->sq.signalled - tx->sq.ring.head,
 		.max_wrs = tx->sq.ring.limit,
 		.bounce_bytes = rds_ib_bounce_size(&tx->frame),
 	};
@@ -379,7 +399,9 @@ struct rds_ib_tx *rds_ib_tx_alloc(struct rds_ib_endpoint *ep)
 		      HRTIMER_MODE_REL_SOFT);
 	hrtimer_setup(&tx->ack_timer.timer, rds_ib_tx_ack_timeout, CLOCK_MONOTONIC,
 		      HRTIMER_MODE_REL_SOFT);
-	rds_ib_push_init(tx);
+	INIT_LIST_HEAD(&tx->starter.sender.node);
+	tx->starter.sender.waiter.wake = rds_ib_tx_pass_barrier;
+	tx->starter.sender.work = &tx->work;
 	rds_ib_keepalive_init(tx);
 	return tx;
 }
@@ -398,6 +420,7 @@ int rds_ib_tx_build(struct rds_ib_tx *tx, struct rds_ib_wr_range *ranges, struct
 	struct rds_ib_device *dev = tx->ep->dev;
 	int ret;
 
+	tx->corks_bursts = rds_ib_device_has(dev, RDS_IB_QUIRK_COSTLY_POSTS);
 	ret = rds_ib_sq_init(&tx->sq, tx->ep) ?: rds_ib_frame_init(&tx->frame, dev) ?:
 	      rds_ib_ops_init(&tx->ops, dev);
 	ranges[RDS_IB_WR_SEND] =
@@ -434,7 +457,7 @@ void rds_ib_tx_close(struct rds_ib_tx *tx)
 	hrtimer_cancel(&tx->ack_timer.timer);
 	cancel_delayed_work_sync(&tx->keepalive.work);
 	if (tx->ep->dev)
-		rds_ib_senders_remove(tx->ep->dev, &tx->builder.reg_waiter);
+		rds_ib_senders_remove(tx->ep->dev, &tx->starter.sender);
 }
 
 /* Note that a closed sender's QP has stopped, and save its keys. Context: Process; sleeps. */
@@ -446,7 +469,7 @@ void rds_ib_tx_drained(struct rds_ib_tx *tx)
 	rds_ib_complete_messages(tx);
 	rds_ib_tx_unlock_and_wake(tx);
 	if (tx->sq.regs.count)
-		rds_ib_reg_replay(tx->ep->dev, &tx->sq.regs);
+		rds_ib_reg_replay(&tx->sq.regs);
 }
 
 /**

@@ -8,14 +8,15 @@
 
 #include "../conn/ib_conn.h"
 
+struct rds_ib_mr;
+
 /* The transport's operations */
 int rds_ib_xmit(struct rds_connection *conn, struct rds_message *rm, unsigned int hdr_off,
 		unsigned int sg, unsigned int off);
 int rds_ib_xmit_rdma(struct rds_connection *conn, struct rm_rdma_op *op);
 int rds_ib_xmit_atomic(struct rds_connection *conn, struct rm_atomic_op *op);
 void rds_ib_xmit_complete(struct rds_conn_path *path);
-bool rds_ib_xmit_is_prompt(struct rds_ib_conn *ic);
-void rds_ib_xmit_note_queued(struct rds_conn_path *path);
+bool rds_ib_xmit_take_reg(struct rds_ib_conn *ic, const struct rds_ib_mr *mr);
 
 /* A connection's messages while it has no QP */
 struct rds_ib_txq *rds_ib_txq_alloc(gfp_t gfp);
@@ -36,11 +37,11 @@ void rds_ib_tx_free(struct rds_ib_tx *tx);
 
 void rds_ib_keepalive_request(struct rds_ib_tx *tx);
 
-/* What the receiving half has learnt from one frame, or has done since the last one */
+/* What the receiving half has learnt from some frames, or has done since the last update */
 struct rds_ib_rx_update {
 	/* From the peer */
 	bool has_flow_control;		/* the next two are valid */
-	u8 credits;
+	u32 credits;
 	bool peer_pauses;
 	bool probed;			/* it wants a sign of life */
 	bool pinged;			/* the socket layer has queued a pong */
@@ -60,8 +61,6 @@ void rds_ib_tx_init_credits(struct rds_ib_tx *tx, u32 window);
 void rds_ib_tx_take_hello(struct rds_ib_tx *tx, const struct rds_ib_hello *hello);
 enum rds_ib_reason rds_ib_tx_take_ack(struct rds_ib_tx *tx, u64 ack, struct rds_ib_waiter *waiter,
 				      bool *parked);
-u64 rds_ib_tx_note_received(struct rds_ib_tx *tx, u64 seq);
-void rds_ib_tx_note_more_coming(struct rds_ib_tx *tx, bool more);
 enum rds_ib_reason rds_ib_tx_take_update(struct rds_ib_tx *tx,
 					 const struct rds_ib_rx_update *update);
 

@@ -33,10 +33,27 @@ static void rds_ib_xmit_want_push(struct rds_ib_tx *tx, enum rds_ib_push mode)
 	tx->xmit_push = max(tx->xmit_push, mode);
 }
 
+/* A program that has more messages to read is likely to answer those too. */
+static void rds_ib_xmit_note_burst(struct rds_ib_tx *tx, const struct rds_message *rm)
+{
+	bool burst = rds_ib_msg_socket_has_unread(rm) || READ_ONCE(tx->ep->more_coming);
+
+	rds_ib_xmit_want_push(tx, rds_ib_cork_set_burst(&tx->cork, burst));
+	if (burst)
+		rds_ib_tx_start_cork_timer(tx);
+}
+
+/* Tell whether an earlier message waits for an event that will make the sender push. */
+static bool rds_ib_xmit_is_blocked(const struct rds_ib_tx *tx)
+{
+	return READ_ONCE(tx->starter.sender.queue) ||
+	       (tx->credits.wide && !rds_ib_credits_allow_data(&tx->credits));
+}
+
 static bool rds_ib_xmit_enqueue(struct rds_ib_tx *tx, struct rds_message *rm)
 {
 	struct rds_ib_entry *entry;
-	bool burst;
+	enum rds_ib_push mode;
 
 	entry = rds_ib_tx_is_live(tx) ? rds_ib_queue_add(&tx->queue, rm) : NULL;
 	if (!entry)
@@ -44,13 +61,11 @@ static bool rds_ib_xmit_enqueue(struct rds_ib_tx *tx, struct rds_message *rm)
 	entry->reg_seq = rds_ib_reg_issued(tx->ep->dev);
 	entry->ask_ack = rds_ib_xmit_needs_prompt_ack(tx, rm);
 	rds_ib_cork_add(&tx->cork, rds_ib_msg_weight(rm));
-
-	/* A program that has more messages to read is likely to answer those too. */
-	burst = rds_ib_msg_socket_has_unread(rm) || READ_ONCE(tx->more_coming);
-	rds_ib_xmit_want_push(tx, rds_ib_cork_set_burst(&tx->cork, burst));
-	rds_ib_xmit_want_push(tx, rds_ib_tx_cork_allows(tx));
-	if (burst)
-		rds_ib_tx_start_cork_timer(tx);
+	if (tx->corks_bursts)
+		rds_ib_xmit_note_burst(tx, rm);
+	mode = rds_ib_tx_cork_allows(tx);
+	if (mode && !rds_ib_xmit_is_blocked(tx))
+		rds_ib_xmit_want_push(tx, mode);
 	return true;
 }
 
@@ -70,28 +85,42 @@ static void rds_ib_xmit_refuse(struct rds_ib_tx *tx, struct rds_connection *conn
 		rds_ib_xmit_want_map(tx);
 }
 
+/* Make the queue longer, if it is not at its limits. This drops the send lock for a while. */
+static void rds_ib_xmit_grow(struct rds_ib_tx *tx)
+{
+	u32 size = rds_ib_tx_is_live(tx) ? rds_ib_queue_prepare_grow(&tx->queue) : 0;
+
+	if (!size)
+		return;
+	spin_unlock_bh(&tx->lock);
+	rds_ib_tx_resize_queue(tx, size);
+	spin_lock_bh(&tx->lock);
+}
+
+static void rds_ib_xmit_detach_region(struct rds_conn_path *path, struct rds_message *rm)
+{
+	bool invalidate;
+	void *region = rds_ib_msg_detach_region(path, rm, &invalidate);
+
+	if (region)
+		rds_ib_region_revoke(region, invalidate);
+}
+
 /* Take a message with its operations, at the socket layer's last call for it. */
 static int rds_ib_xmit_take(struct rds_connection *conn, struct rds_message *rm)
 {
 	struct rds_ib_tx *tx = rds_ib_xmit_sender(conn->c_path);
-	bool taken, invalidate;
-	void *region;
-	u32 size;
+	bool taken;
 
 	/* The socket layer has marked the message as mapped, and a cancel would wait for that. */
 	if (rds_ib_msg_has_ops(rm))
 		rds_message_unmapped(rm);
-	region = rds_ib_msg_detach_region(conn->c_path, rm, &invalidate);
-	if (region)
-		rds_ib_region_revoke(region, invalidate);
+	if (rds_ib_msg_has_region(rm))
+		rds_ib_xmit_detach_region(conn->c_path, rm);
 
 	spin_lock_bh(&tx->lock);
-	size = rds_ib_tx_is_live(tx) ? rds_ib_queue_prepare_grow(&tx->queue) : 0;
-	if (size) {
-		spin_unlock_bh(&tx->lock);
-		rds_ib_tx_resize_queue(tx, size);
-		spin_lock_bh(&tx->lock);
-	}
+	if (!rds_ib_ring_room(&tx->queue.ring))
+		rds_ib_xmit_grow(tx);
 	taken = rds_ib_xmit_enqueue(tx, rm);
 	if (!taken)
 		rds_ib_xmit_refuse(tx, conn);
@@ -161,37 +190,51 @@ void rds_ib_xmit_complete(struct rds_conn_path *path)
 	tx->xmit_push = RDS_IB_PUSH_NONE;
 }
 
-static bool rds_ib_tx_is_prompt(const struct rds_ib_tx *tx)
+/* Tell whether a new message would be posted within a round trip. */
+static bool rds_ib_xmit_is_prompt(const struct rds_ib_tx *tx)
 {
-	if (!rds_ib_tx_is_live(tx) || tx->builder.peer_pauses)
+	if (tx->builder.peer_pauses)
 		return false;
 	if (rds_ib_sq_is_idle(&tx->sq) && (tx->cork.burst || !rds_ib_tx_has_data(tx)))
 		return true;
 	return rds_ib_cork_is_moving(&tx->cork, local_clock());
 }
 
-/* Tell whether a new message would be posted within a round trip. Context: Process. */
-bool rds_ib_xmit_is_prompt(struct rds_ib_conn *ic)
+static bool rds_ib_xmit_take_reg_locked(struct rds_ib_tx *tx, const struct rds_ib_mr *mr)
+{
+	if (!rds_ib_tx_is_live(tx) || rds_ib_endpoint_failed(tx->ep))
+		return false;
+	rds_ib_sq_expect_regs(&tx->sq);
+	if (tx->corks_bursts)
+		return rds_ib_xmit_is_prompt(tx);
+	if (rds_ib_sq_claim_regs(&tx->sq))
+		rds_ib_tx_post_regs(tx);
+	return !rds_ib_region_is_queued(mr);
+}
+
+/**
+ * rds_ib_xmit_take_reg - have a connection post a new region's REG_MR
+ * @ic: the connection on which the region's key is about to be sent
+ * @mr: the region, which is queued
+ *
+ * An adapter gets it now, if the send queue is empty. A software device gets it in one chain
+ * with the message, if that will be posted soon.
+ *
+ * Context: Process. Takes the send lock.
+ * Return: false if the caller must post it.
+ */
+bool rds_ib_xmit_take_reg(struct rds_ib_conn *ic, const struct rds_ib_mr *mr)
 {
 	struct rds_ib_endpoint *ep;
-	bool prompt = false;
+	bool taken = false;
 
 	rcu_read_lock();
 	ep = rcu_dereference(ic->ep);
 	if (ep) {
 		spin_lock_bh(&ep->tx->lock);
-		prompt = rds_ib_tx_is_prompt(ep->tx);
+		taken = rds_ib_xmit_take_reg_locked(ep->tx, mr);
 		spin_unlock_bh(&ep->tx->lock);
 	}
 	rcu_read_unlock();
-	return prompt;
-}
-
-/* Note that the socket layer may have queued messages on a path in any state. Context: Any. */
-void rds_ib_xmit_note_queued(struct rds_conn_path *path)
-{
-	struct rds_ib_conn *ic = path->cp_transport_data;
-
-	if (ic)
-		rds_ib_path_detach_regions(path, &ic->txq->undetached_seq);
+	return taken;
 }
