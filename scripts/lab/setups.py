@@ -96,7 +96,7 @@ SETUPS = [
     Setup("debug-siw-network", DEBUG, "", only="network", fabric="siw", boot="siw"),
     Setup("debug-siw-small", DEBUG, f"{OURS} iwarp small faults", fabric="siw", boot="siw",
           parameters="small_limits=1"),
-    Setup("debug-direct", DEBUG, f"{OURS} roce direct wide full qualify", TEST, few=True,
+    Setup("debug-direct", DEBUG, f"{OURS} roce direct wide full qualify adapter", TEST, few=True,
           home_of="direct", fabric=f"mlx5{DIRECT}", boot="rxe", cpus=1),
     *(_adapter(name) for name in PROVIDERS if name != "mlx5"),
     # Cases that measure time or memory would measure the debug kernel's checks.
