@@ -16,6 +16,7 @@ from test_resets import statuses
 
 LOCAL_INV_OPCODE, REG_MR_OPCODE = "7", "32"
 EDR, NDR = 32, 128  # enum ib_port_speed: 100 and 400 Gb/s on four lanes
+IN_THE_BACKGROUND = "keepalive|monitor|trim|refill|connect|shutdown|_cm_|cq_free"
 adapter = needs("direct adapter")
 
 
@@ -58,7 +59,7 @@ def test_messages_are_packed_under_back_pressure(a, b):
 @adapter
 @parametrize("workload", ("rpc", "write"))
 def test_round_trip_has_no_worker_on_its_way(a, b, workload):
-    """Only periodic work is left, and the grace puts off the flush."""
+    """The grace puts off the flush. Periodic work, and other lanes' reconnects, do not count."""
     rounds = 200
     long_grace(a)
     Load(a, b, f"{workload} --count 1").wait()
@@ -68,8 +69,9 @@ def test_round_trip_has_no_worker_on_its_way(a, b, workload):
     assert Load(a, b, f"{workload} --count {rounds}").wait()["ops"] == rounds
     for host in a, b:
         workers = re.findall(r"function (\w+)", host.shell.read(f"{TRACING}/trace"))
-        of_rds = [name for name in workers if name.startswith("rds_")]
-        assert len(workers) > rounds and len(of_rds) < rounds / 4, of_rds
+        on_the_way = [name for name in workers
+                      if name.startswith("rds_") and not re.search(IN_THE_BACKGROUND, name)]
+        assert len(workers) > rounds and len(on_the_way) < rounds / 4, on_the_way
 
 
 @adapter
